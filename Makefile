@@ -4,13 +4,16 @@ VENV ?= .venv
 GPU_EXTRAS ?= cuda
 BIN := $(VENV)/bin
 
-.PHONY: run test lint gpu-test
+.PHONY: run test test-all lint gpu-test
 
 # Flags for the server go in ARGS: make run ARGS="--port 9000"
 run: $(VENV)/.base
 	$(BIN)/uavdet-server $(ARGS)
 
 test: lint
+	$(BIN)/pytest -m "not slow" $(ARGS)
+
+test-all: lint
 	$(BIN)/pytest $(ARGS)
 
 lint: $(VENV)/.with-dev
@@ -21,7 +24,7 @@ lint: $(VENV)/.with-dev
 
 # The first line fails without a GPU, where the tests would only skip.
 gpu-test: $(VENV)/.with-dev $(VENV)/.with-$(GPU_EXTRAS)
-	@$(BIN)/python -c "import sys; from uavdet.commands.common import run_command; from uavdet_engines import cuda; \
+	@$(BIN)/python -c "import sys; from uavdet.cli import run_command; from uavdet_engines import cuda; \
 		sys.exit(run_command(lambda: print(cuda.describe().name) or 0))"
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m benchmarks.compare --device gpu

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from uavdet.media import video_writer
+from uavdet.media.writers import video_writer
 
 PACKAGES = ("uavdet", "engines/uavdet_engines", "export/uavdet_export", "server/uavdet_server")
 BIN = Path(sys.executable).parent

@@ -16,7 +16,7 @@ from websockets.exceptions import ConnectionClosed
 
 from benchmarks.served import Report, parser_for
 from tests.support.served import Camera, Client, blank_png, encode_video, finish, receive, server_process, vanish
-from uavdet.images import read_image
+from uavdet.media.images import read_image
 
 CLIENTS = 3
 WARM_UP = 0.25  # of the run

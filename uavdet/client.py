@@ -16,7 +16,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.sync.client import ClientConnection, connect
 
 from uavdet.errors import ImageError, LimitError, OptionError, UavdetError
-from uavdet.images import MAX_BYTES
+from uavdet.media.images import MAX_BYTES
 from uavdet.options import Options
 
 _SILENCE_S = 120
@@ -41,7 +41,7 @@ def stream_video(url: str, path: str | Path, options: Options, api_key: str | No
 
     H.264 and HEVC go as they are stored. Other video, and video that must be turned upright, goes as JPEG images.
     """
-    from uavdet.video_upload import can_go_as_stored, jpeg_images, transport_stream  # which loads FFmpeg
+    from uavdet.media.remux import can_go_as_stored, jpeg_images, transport_stream  # which loads FFmpeg
 
     times: dict[int, float] = {}
     as_stored = can_go_as_stored(path)

@@ -13,15 +13,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from uavdet import images, tiling
-from uavdet.backends import open_backend
-from uavdet.catalog import DEFAULT_MODEL
+from uavdet.artifacts.catalog import DEFAULT_MODEL
+from uavdet.backends.select import open_backend
 from uavdet.detections import Detections
 from uavdet.errors import ImageError, LimitError, OptionError, UavdetError
 from uavdet.geometry import Size
-from uavdet.job import Job
+from uavdet.media import images
 from uavdet.options import Options, Tile, parse_classes
+from uavdet.pipeline import tiling
 from uavdet.pipeline.interface import Encoded, Pass, View
+from uavdet.pipeline.job import Job
 from uavdet.pipeline.nms import Selection
 from uavdet_engines.cores import usable_cores
 

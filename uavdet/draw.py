@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from uavdet.images import Pixels
+from uavdet.media.images import Pixels
 
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 

@@ -9,7 +9,7 @@ from benchmarks.compare.cases import Cases, Row
 from benchmarks.compare.inputs import make_inputs
 from benchmarks.compare.processes import ROOT, Arena, peers_python
 from uavdet import datasets
-from uavdet.commands.common import run_command
+from uavdet.cli import run_command
 
 CASES = ("python", "small", "serving", "stills", "cli", "start", "accuracy")
 FORMATS = {"ms": ".1f", "s": ".2f", "images/s": ".0f", "MB": ".0f", "mAP50": ".3f", "objects": ".0f", "x": ".2f"}

@@ -17,9 +17,9 @@ from benchmarks.compare.processes import Arena, Contender, Worker
 from benchmarks.compare.worker import yolo_settings
 from benchmarks.served import peak_megabytes
 from uavdet import Detections, Options, evaluation
+from uavdet.backends.model_source import ModelSource
 from uavdet.client import stream_video
 from uavdet.datasets import Dataset
-from uavdet.model_source import ModelSource
 
 ROUNDS = 3
 SETTLE_S = 0.2  # idle thread pools spin for a while, and would slow the next contender

@@ -8,8 +8,8 @@ import av
 import cv2
 import numpy as np
 
+from uavdet.commands.doctor_checks import bare_ground
 from uavdet.datasets import Dataset, Sample
-from uavdet.trials import bare_ground
 
 FRAMES_PER_KIND = 8
 CLIP_FRAMES = 150

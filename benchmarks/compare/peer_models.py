@@ -11,7 +11,7 @@ import yaml
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from uavdet.catalog import locate
+from uavdet.artifacts.catalog import locate
 from uavdet.models import DetectionNetwork, checkpoint
 from uavdet.models.layers import Conv
 

@@ -21,7 +21,7 @@ def _rows(boxes: Any, scores: Any, class_ids: Any) -> dict[str, Any]:
 
 def open_uavdet(model: str, device: str) -> Detect:
     from uavdet import Detector, Options
-    from uavdet.video import read_frames
+    from uavdet.media.video import read_frames
 
     detector = Detector(model)
     if (detector.device == "CPU") != (device == "cpu"):

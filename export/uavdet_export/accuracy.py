@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
+from uavdet.artifacts.parity import count_matches
 from uavdet.datasets.folders import images_under
 from uavdet.detections import Detections
 from uavdet.detector import Detector
 from uavdet.errors import ImageError, LimitError, ModelError, OptionError, UavdetError
 from uavdet.geometry import Framing, Size, render
-from uavdet.images import Pixels, read_image
+from uavdet.media.images import Pixels, read_image
 from uavdet.options import Options
-from uavdet.parity import count_matches
 
 if TYPE_CHECKING:
     from uavdet.datasets import Dataset

@@ -6,12 +6,12 @@ python -m uavdet_export.bundle CHECKPOINT NAME CALIBRATION_FOLDER
 import argparse
 from pathlib import Path
 
-from uavdet.catalog import WEIGHTS
+from uavdet.artifacts.catalog import WEIGHTS
+from uavdet.backends.model_source import with_manifest
 from uavdet.files import write_atomically
 from uavdet.geometry import Framing
-from uavdet.model_source import with_manifest
 from uavdet.models import checkpoint
-from uavdet.models.onnx_graph import to_onnx
+from uavdet.models.deploy.onnx_graph import to_onnx
 from uavdet_engines.graph_edits import store_weights_in_half
 from uavdet_export.accuracy import Calibration
 from uavdet_export.quantize import to_int8

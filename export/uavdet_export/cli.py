@@ -4,8 +4,8 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
-from uavdet.catalog import bundled_names
-from uavdet.commands.common import parse_size, run_command
+from uavdet.artifacts.catalog import bundled_names
+from uavdet.cli import parse_size, run_command
 from uavdet_export.request import Request
 
 

@@ -10,20 +10,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from uavdet.catalog import bundled_names
-from uavdet.engine_build import Recipe, batch_for, build_engine, engine_form, sizes_for
-from uavdet.engine_file import EngineFile, Origin, record_path
+from uavdet.artifacts.catalog import bundled_names
+from uavdet.artifacts.manifest import Manifest, Precision
+from uavdet.artifacts.parity import Run, compare_graphs, compare_stages
+from uavdet.backends.model_source import ModelSource, with_manifest
+from uavdet.backends.tensorrt.build import Recipe, batch_for, build_engine, engine_form, sizes_for
+from uavdet.backends.tensorrt.file import EngineFile, Origin, record_path
+from uavdet.backends.tensorrt.fingerprint import Fingerprint
 from uavdet.errors import OptionError
 from uavdet.files import write_atomically
-from uavdet.fingerprint import Fingerprint
 from uavdet.geometry import Framing, Size
-from uavdet.manifest import Manifest, Precision
-from uavdet.model_source import ModelSource, with_manifest
-from uavdet.parity import Run, compare_graphs, compare_stages
-from uavdet_engines import cuda, tensorrt_api
+from uavdet_engines import cuda
 from uavdet_engines.errors import UnavailableError
 from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
-from uavdet_engines.tensorrt_api import TITLES, Target
+from uavdet_engines.tensorrt import api as tensorrt_api
+from uavdet_engines.tensorrt.api import TITLES, Target
 from uavdet_export.accuracy import Accuracy, Calibration
 from uavdet_export.quantize import to_int8
 from uavdet_export.request import Request

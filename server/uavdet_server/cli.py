@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from uavdet.commands.common import open_detector, options_from, run_command
+from uavdet.cli import open_detector, options_from, run_command
 from uavdet.errors import ImageError, OptionError
+from uavdet.media.video import read_info
 from uavdet.options import Options
-from uavdet.video import read_info
 from uavdet_server.settings import Settings, parse_arguments
 
 log = logging.getLogger("uavdet_server")
@@ -30,8 +30,8 @@ def _serve(argv: Sequence[str]) -> int:
     _check_files(settings)
     _start_logging()
 
+    from uavdet_server.api.serving import Server, bind
     from uavdet_server.service import Service
-    from uavdet_server.serving import Server, bind
 
     # The port comes first: building an engine can take minutes, and must not end in "port in use".
     with bind(settings.host, settings.port) as listener, open_detector(args) as detector:

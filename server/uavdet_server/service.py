@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from uavdet.options import Options
-from uavdet_server.lanes import Lane, Outcome
-from uavdet_server.memory import MIB, Budget
+from uavdet_server.feeds.sources import Source
 from uavdet_server.metrics import Metrics
-from uavdet_server.scheduler import Scheduler
+from uavdet_server.scheduling.lanes import Lane, Outcome
+from uavdet_server.scheduling.memory import MIB, Budget
+from uavdet_server.scheduling.scheduler import Scheduler
 from uavdet_server.settings import Settings
-from uavdet_server.sources import Source
 
 if TYPE_CHECKING:
     from uavdet.detector import Detector

@@ -10,9 +10,9 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import NoReturn
 
-from uavdet.commands.common import add_model_arguments, add_option_arguments
+from uavdet.cli import add_model_arguments, add_option_arguments
 from uavdet.errors import OptionError
-from uavdet_server.source_spec import SourceSpec
+from uavdet.media.source_spec import SourceSpec
 
 _TRUE, _FALSE = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 

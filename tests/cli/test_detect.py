@@ -12,9 +12,9 @@ import pytest
 from support.scenes import encode, scene
 from uavdet import Detector
 from uavdet.draw import colour_of
-from uavdet.images import read_image
-from uavdet.media import video_writer
-from uavdet.video import read_frames
+from uavdet.media.images import read_image
+from uavdet.media.video import read_frames
+from uavdet.media.writers import video_writer
 
 BOXES = [[200, 100, 260, 160], [400, 200, 480, 260]]
 PICTURE = encode(scene(640, 320, BOXES), "PNG")

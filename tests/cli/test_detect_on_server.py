@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from support.served import encode_video, server_process
-from uavdet.images import read_image
-from uavdet.video import read_frames
+from uavdet.media.images import read_image
+from uavdet.media.video import read_frames
 
 KEY = "test-key"
 

@@ -7,8 +7,8 @@ from safetensors.torch import load_file
 from support.label_files import WRITERS, sample, write_coco
 from support.scenes import encode, scene
 from uavdet import datasets, models
+from uavdet.artifacts.manifest import Manifest
 from uavdet.datasets.visdrone import CLASSES
-from uavdet.manifest import Manifest
 from uavdet.models import checkpoint
 
 BOXES = [[10, 20, 40, 60], [100, 30, 150, 70]]

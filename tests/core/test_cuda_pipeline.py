@@ -9,9 +9,8 @@ from support.host_gpu import HostBoundNetwork
 from support.scenes import PatchNetwork, detector_on, encode, scene
 from uavdet.errors import ModelError
 from uavdet.options import Options
-from uavdet.pipeline import cuda as pipeline
-from uavdet.pipeline import launches
-from uavdet.pipeline.cuda import CudaPipeline
+from uavdet.pipeline.cuda import launches, pipeline
+from uavdet.pipeline.cuda.pipeline import CudaPipeline
 from uavdet_engines import cuda
 from uavdet_engines.errors import EngineError
 

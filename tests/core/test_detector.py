@@ -9,10 +9,11 @@ import pytest
 from PIL import Image
 
 from support.scenes import encode, scene, share_found
-from uavdet import Detector, backends
-from uavdet.catalog import WEIGHTS
+from uavdet import Detector
+from uavdet.artifacts.catalog import WEIGHTS
+from uavdet.artifacts.manifest import Manifest
+from uavdet.backends import select as backends
 from uavdet.errors import ImageError, ModelError, OptionError
-from uavdet.manifest import Manifest
 from uavdet_engines import cuda
 from uavdet_engines.errors import EngineError, UnavailableError
 

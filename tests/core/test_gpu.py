@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from support.scenes import encode, share_found
 from uavdet import Detector
 from uavdet.errors import ImageError
-from uavdet.images import read_image
+from uavdet.media.images import read_image
 from uavdet_engines.errors import UnavailableError
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("needs_gpu")]

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from support.scenes import encode, scene
-from uavdet.images import read_header
-from uavdet.pipeline.gpu_jpeg import open_decoder
+from uavdet.media.images import read_header
+from uavdet.pipeline.cuda.jpeg import open_decoder
 from uavdet.pipeline.interface import Encoded
 from uavdet_engines.errors import EngineError
 

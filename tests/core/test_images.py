@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from support.scenes import encode
 from uavdet.errors import ImageError, LimitError
-from uavdet.images import as_pixels, read_header, read_image
+from uavdet.media.images import as_pixels, read_header, read_image
 
 KINDS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF"]
 PHOTO = cv2.resize(np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8), (180, 120))

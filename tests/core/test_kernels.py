@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from support.scenes import random_rows
 from uavdet.errors import InferenceError
 from uavdet.geometry import Framing, Region, Size, render
-from uavdet.images import upright
+from uavdet.media.images import upright
+from uavdet.pipeline.cuda.launches import DevicePixels, Kernels, Selector, kernel_source
 from uavdet.pipeline.interface import View
-from uavdet.pipeline.launches import DevicePixels, Kernels, Selector, kernel_source
 from uavdet.pipeline.nms import MAX_CANDIDATES, Selection, select
 
 

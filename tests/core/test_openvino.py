@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from uavdet.cache import CacheFile, cache_folder, key
+from uavdet.artifacts.cache import CacheFile, cache_folder, key
 
 openvino_cpu = pytest.importorskip("uavdet_engines.openvino_cpu")
 

@@ -7,9 +7,9 @@ from support.scenes import scene
 from uavdet import Detector
 from uavdet.errors import LimitError
 from uavdet.geometry import Framing, Region, Size, iou
-from uavdet.images import read_image
+from uavdet.media.images import read_image
 from uavdet.pipeline.nms import Found
-from uavdet.tiling import MAX_TILES, OVERLAP, merge, plan
+from uavdet.pipeline.tiling import MAX_TILES, OVERLAP, merge, plan
 
 FRAMING = Framing.of(640, 32)
 

@@ -16,7 +16,7 @@ from PIL import Image
 from support.label_files import WRITERS, objects, picture, sample, small_dataset, write, write_coco
 from uavdet import datasets
 from uavdet.errors import DatasetError, OptionError
-from uavdet.images import read_image
+from uavdet.media.images import read_image
 
 each_format = pytest.mark.parametrize("name", WRITERS)
 

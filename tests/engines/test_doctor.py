@@ -7,8 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from uavdet import trials
-from uavdet.commands import doctor, main
+from uavdet.commands import doctor, doctor_checks, main
 from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
 
 
@@ -20,7 +19,7 @@ def examine(monkeypatch, capsys, tmp_path):
     monkeypatch.setattr(
         doctor.shutil, "which", lambda name, which=doctor.shutil.which: name != "nvidia-smi" and which(name)
     )
-    monkeypatch.setattr(trials, "VIDEO_CODECS", {})
+    monkeypatch.setattr(doctor_checks, "VIDEO_CODECS", {})
 
     def run(*flags):
         status, output = main(["doctor", "--size", "320", *map(str, flags)]), capsys.readouterr().out
@@ -75,8 +74,8 @@ def test_a_picture_with_nothing_in_it_proves_nothing(no_gpu, examine, monkeypatc
 
 
 def test_a_wrong_decoder_fails(no_gpu, examine, monkeypatch):
-    read = trials.images.read_image
-    monkeypatch.setattr(trials.images, "read_image", lambda data: read(data)[..., ::-1])
+    read = doctor_checks.images.read_image
+    monkeypatch.setattr(doctor_checks.images, "read_image", lambda data: read(data)[..., ::-1])
     status, lines = examine("--backend", "onnxruntime")
     assert status == 1 and "grey levels off" in lines["images"]
 

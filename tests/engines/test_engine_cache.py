@@ -12,20 +12,24 @@ from hypothesis import strategies as st
 
 from support.tiny_graph import tiny_graph
 from uavdet import Detector
-from uavdet.engine_build import batch_for, sizes_for
-from uavdet.engine_cache import cached_engine
-from uavdet.engine_file import EngineFile, record_path
+from uavdet.artifacts.parity import made_up_frame
+from uavdet.backends.model_source import ModelSource
+from uavdet.backends.tensorrt.build import batch_for, sizes_for
+from uavdet.backends.tensorrt.cache import cached_engine
+from uavdet.backends.tensorrt.file import EngineFile, record_path
 from uavdet.errors import ModelError
 from uavdet.geometry import Framing, Size
-from uavdet.model_source import ModelSource
-from uavdet.parity import made_up_frame
 from uavdet_engines import cuda
 from uavdet_engines.errors import UnavailableError
 
 # Builds with real TensorRT for RTX, and dies by SIGKILL at the given call.
 DOOMED = """
 import os, signal, sys
-from uavdet import engine_build, engine_cache, engine_file, geometry, model_source
+from uavdet.backends.tensorrt import build as engine_build
+from uavdet.backends.tensorrt import cache as engine_cache
+from uavdet.backends.tensorrt import file as engine_file
+from uavdet.backends import model_source
+from uavdet import geometry
 from uavdet_engines import cuda
 cuda.describe = lambda: cuda.GpuInfo("GeForce RTX 4090", (8, 9))
 engine_file.EngineFile.try_on_gpu = lambda self: None

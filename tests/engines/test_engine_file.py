@@ -10,9 +10,9 @@ import pytest
 from support.engine_fixtures import RTX_4090
 from support.tiny_graph import tiny_graph
 from uavdet import Detector
-from uavdet.engine_file import EngineFile, record_path
+from uavdet.artifacts.parity import made_up_frame
+from uavdet.backends.tensorrt.file import EngineFile, record_path
 from uavdet.errors import ModelError
-from uavdet.parity import made_up_frame
 from uavdet_engines import cuda
 from uavdet_export.cli import main
 

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 from support.scenes import share_found
-from uavdet import Detector, trials
-from uavdet.commands import main
-from uavdet.engine_cache import cached_engine
+from uavdet import Detector
+from uavdet.backends.model_source import ModelSource
+from uavdet.backends.tensorrt.cache import cached_engine
+from uavdet.commands import doctor_checks, main
 from uavdet.geometry import Framing, Size
-from uavdet.model_source import ModelSource
-from uavdet_engines import cuda, onnxruntime_cuda, tensorrt_api
+from uavdet_engines import cuda, onnxruntime_cuda
 from uavdet_engines.errors import UnavailableError
+from uavdet_engines.tensorrt import api as tensorrt_api
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(3600)]
 
@@ -33,7 +34,7 @@ def skip_without(backend, gpu):
 @pytest.mark.parametrize("backend", ["tensorrt", "onnxruntime-cuda"])
 def test_boxes_match_the_cpus_as_shapes_and_batches_alternate(gpu, cache, backend):
     skip_without(backend, gpu)
-    frames = [trials.frame(Size(*size)) for size in [(1280, 720), (1280, 1024), (1024, 1280)]]
+    frames = [doctor_checks.frame(Size(*size)) for size in [(1280, 720), (1280, 1024), (1024, 1280)]]
     cases = [(frame, tile) for frame in frames for tile in ("off", 640)]
     with Detector(backend=backend) as detector, Detector(backend="onnxruntime", precision="fp32") as cpu:
         expected = [cpu(frame, tile=tile, conf=0.1) for frame, tile in cases]

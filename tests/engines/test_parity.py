@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from uavdet.catalog import locate
+from uavdet.artifacts.catalog import locate
+from uavdet.artifacts.parity import Probe, count_matches, made_up_frame
 from uavdet.detections import Detections
 from uavdet.errors import ModelError
 from uavdet.geometry import Size
-from uavdet.parity import Probe, count_matches, made_up_frame
 from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
 
 SIZE = Size(320, 192)
@@ -47,7 +47,7 @@ def test_real_fp16_arithmetic_passes_as_fp16(probe):
     """ONNX Runtime computes an FP16 graph mostly in FP32 on a CPU. PyTorch rounds after every operation."""
     torch = pytest.importorskip("torch")
     from uavdet.models import checkpoint
-    from uavdet.models.deploy import deployable
+    from uavdet.models.deploy.served import deployable
 
     module = deployable(checkpoint.load(locate("fa-n").checkpoint)[0]).half()
     outputs = [output.numpy() for output in module(torch.from_numpy(probe.images(1)))]

@@ -6,10 +6,11 @@ import sys
 import pytest
 
 from support.tiny_graph import tiny_graph
-from uavdet.cache import CacheFile
-from uavdet_engines import cuda, tensorrt_api
+from uavdet.artifacts.cache import CacheFile
+from uavdet_engines import cuda
 from uavdet_engines.errors import EngineError, UnavailableError
-from uavdet_engines.tensorrt_build import build_plan
+from uavdet_engines.tensorrt import api as tensorrt_api
+from uavdet_engines.tensorrt.build import build_plan
 
 SHAPES = [(4, 64, 96, 3), (4, 96, 64, 3)]
 

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from support.tiny_graph import tiny_graph
-from uavdet.cache import CacheFile
-from uavdet_engines import cuda, tensorrt_api
+from uavdet.artifacts.cache import CacheFile
+from uavdet_engines import cuda
 from uavdet_engines.errors import EngineError
 from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
-from uavdet_engines.tensorrt_build import build_plan
-from uavdet_engines.tensorrt_run import TensorRTNetwork
+from uavdet_engines.tensorrt import api as tensorrt_api
+from uavdet_engines.tensorrt.build import build_plan
+from uavdet_engines.tensorrt.run import TensorRTNetwork
 
 
 def layout(shape, classes=2):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from support.engine_fixtures import *  # noqa: F403
+from uavdet.artifacts.manifest import Manifest
+from uavdet.artifacts.parity import made_up_frame
 from uavdet.geometry import Size
-from uavdet.manifest import Manifest
-from uavdet.parity import made_up_frame
 
 
 @pytest.fixture(scope="session")

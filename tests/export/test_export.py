@@ -11,9 +11,9 @@ import pytest
 
 from support.tiny_graph import tiny_graph
 from uavdet import Detector
-from uavdet.catalog import locate
-from uavdet.engine_file import EngineFile
-from uavdet.model_source import ModelSource
+from uavdet.artifacts.catalog import locate
+from uavdet.backends.model_source import ModelSource
+from uavdet.backends.tensorrt.file import EngineFile
 from uavdet_engines import half
 from uavdet_engines.errors import EngineError
 from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
@@ -136,7 +136,7 @@ def test_a_failure_at_any_stage_leaves_no_file(jetson, tiny, tmp_path, monkeypat
 
 def test_a_graph_that_differs_from_its_checkpoint_is_refused(tmp_path, monkeypatch, capsys):
     pytest.importorskip("torch")
-    from uavdet.models import onnx_graph
+    from uavdet.models.deploy import onnx_graph
 
     files = locate("fa-n")
     model = onnx.load(files.onnx)

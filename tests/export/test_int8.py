@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 from uavdet import Detector
-from uavdet.engine_file import EngineFile
+from uavdet.artifacts.parity import made_up_frame
+from uavdet.backends.tensorrt.file import EngineFile
 from uavdet.geometry import Size
-from uavdet.parity import made_up_frame
 from uavdet_export import stages
 from uavdet_export.accuracy import Calibration
 from uavdet_export.cli import main

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support.networks import NARROW, pictures
 from uavdet.errors import ModelError
 from uavdet.models import build, preset
-from uavdet.models.dense_head import BINS
-from uavdet.models.retina import RetinaHead
+from uavdet.models.heads.dense import BINS
+from uavdet.models.heads.retina import RetinaHead
 
 SWITCHES = ("faster_blocks", "fa_blocks", "tiny_layer", "carafe")
 BASELINE = dict.fromkeys(SWITCHES, False)

@@ -4,8 +4,8 @@ import pytest
 
 from support.networks import NARROW, eager, pictures, seeded
 from uavdet import Detector, datasets, evaluation
-from uavdet.catalog import bundled_names, locate
-from uavdet.model_source import ModelSource
+from uavdet.artifacts.catalog import bundled_names, locate
+from uavdet.backends.model_source import ModelSource
 from uavdet.models import checkpoint
 from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
 from uavdet_export.bundle import bundle

@@ -6,8 +6,8 @@ import math
 import pytest
 import torch
 
-from uavdet.models.carafe import Carafe
-from uavdet.models.fusion import Fusion
+from uavdet.models.fa.carafe import Carafe
+from uavdet.models.hybrid.fusion import Fusion
 
 
 @torch.no_grad()

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from support.networks import NARROW, eager, pictures, seeded
-from uavdet.manifest import METADATA_KEY, Manifest
+from uavdet.artifacts.manifest import METADATA_KEY, Manifest
 from uavdet.models import PRESETS
-from uavdet.models.deploy import deployable
-from uavdet.models.onnx_graph import to_onnx
+from uavdet.models.deploy.onnx_graph import to_onnx
+from uavdet.models.deploy.served import deployable
 from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
 
 SWITCHES = ("faster_blocks", "fa_blocks", "tiny_layer", "carafe")

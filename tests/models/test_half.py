@@ -4,12 +4,12 @@ import pytest
 from onnx import TensorProto
 
 from support.networks import NARROW, pictures, seeded
-from uavdet.models.onnx_graph import to_onnx
+from uavdet.models.deploy.onnx_graph import to_onnx
 from uavdet_engines.errors import EngineError
 from uavdet_engines.graph_edits import store_weights_in_half
 from uavdet_engines.half import to_half
 from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
-from uavdet_engines.tensorrt_build import build_plan
+from uavdet_engines.tensorrt.build import build_plan
 
 
 @pytest.fixture(scope="module", params=[("hybrid-n", {}), ("hybrid-retina", {"pyramid_width": 32})], ids=lambda p: p[0])

@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from uavdet.models.region_attention import RegionAttention, Router
+from uavdet.models.hybrid.region_attention import RegionAttention, Router
 
 WIDTH, HEAD = 64, 32
 

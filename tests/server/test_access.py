@@ -3,7 +3,7 @@ from websockets.exceptions import InvalidStatus
 
 from support.patch_server import jpeg, number_of
 from support.served import receive, wait_for
-from uavdet_server import serving
+from uavdet_server.api import serving
 
 
 def handshake(server, path="/v1/stream", **arguments):

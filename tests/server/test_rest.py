@@ -10,8 +10,8 @@ from support.scenes import encode, scene
 from support.served import PATIENCE_S, blank_png, receive, wait_for
 from uavdet.errors import InferenceError, OptionError
 from uavdet.options import Options
-from uavdet_server import rest
-from uavdet_server.parameters import stream_parameters
+from uavdet_server.api import rest
+from uavdet_server.api.parameters import stream_parameters
 
 HEAD = "POST /v1/detect HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n"
 

@@ -13,9 +13,9 @@ from websockets.exceptions import ConnectionClosed
 
 from support.patch_server import number_of, numbered
 from support.served import PASSWORD, PATIENCE_S, encode_video, receive, receive_until, wait_for
-from uavdet_server import serving
-from uavdet_server.recorder import Recorder
-from uavdet_server.source_spec import SourceSpec
+from uavdet.media.source_spec import SourceSpec
+from uavdet_server.api import serving
+from uavdet_server.feeds.recorder import Recorder
 
 PICTURES = [numbered(number) for number in range(30)]
 
@@ -136,8 +136,8 @@ def test_a_subscriber_does_not_hold_up_a_stop(serve, tmp_path, monkeypatch):
 def test_a_full_disk_costs_records_but_tears_no_line(tmp_path):
     script = """
 import pathlib, resource, sys
-from uavdet_server import serving
-from uavdet_server.recorder import Recorder
+from uavdet_server.api import serving
+from uavdet_server.feeds.recorder import Recorder
 resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 lost = []
 recorder = Recorder(pathlib.Path(sys.argv[1]), lost.append)

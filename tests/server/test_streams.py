@@ -8,9 +8,9 @@ from support.patch_server import jpeg, number_of
 from support.scenes import encode, scene
 from support.served import PATIENCE_S, finish, receive, vanish, wait_for
 from uavdet.options import Options
-from uavdet_server.lanes import Lane, Ticket, Turns
-from uavdet_server.mailbox import Mailbox
-from uavdet_server.memory import Cost
+from uavdet_server.feeds.mailbox import Mailbox
+from uavdet_server.scheduling.lanes import Lane, Ticket, Turns
+from uavdet_server.scheduling.memory import Cost
 
 SMALL, LARGE = Cost(10, large=False), Cost(300, large=True)
 

@@ -10,9 +10,10 @@ from support.patch_server import jpeg, number_of, numbered
 from support.served import encode_video, finish, receive, receive_until, vanish, wait_for
 from uavdet.client import detect_image, stream_video
 from uavdet.errors import ImageError, UavdetError
+from uavdet.media import backlog
+from uavdet.media.video import read_frames, read_info
 from uavdet.options import Options
-from uavdet.video import read_frames, read_info
-from uavdet_server import backlog, video_input
+from uavdet_server.api import video_input
 
 PICTURES = [numbered(number) for number in range(30)]
 FORMATS = ["h264", "hevc", "mpegts"]

@@ -12,7 +12,7 @@ from PIL import Image
 from support.patch_server import jpeg, numbered
 from support.scenes import encode, scene
 from support.served import PATIENCE_S, encode_video
-from uavdet_server.source_spec import SourceSpec
+from uavdet.media.source_spec import SourceSpec
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect

@@ -11,8 +11,9 @@ from support import tensorrt_surface
 from support.host_gpu import HostGpu
 from support.tensorrt_stand_in import StandIn
 from support.tiny_graph import tiny_graph
-from uavdet_engines import cuda, tensorrt_api
+from uavdet_engines import cuda
 from uavdet_engines.errors import UnavailableError
+from uavdet_engines.tensorrt import api as tensorrt_api
 
 ORIN, RTX_4090 = cuda.GpuInfo("Orin", (8, 7)), cuda.GpuInfo("GeForce RTX 4090", (8, 9))
 WHEELS = sorted(tensorrt_surface.FOLDER.glob("*/")) or [None]

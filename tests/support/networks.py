@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from uavdet.manifest import Manifest
+from uavdet.artifacts.manifest import Manifest
 from uavdet.models import build, preset
 
 CLASSES = ("a", "b", "c")

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from support.scenes import PatchNetwork, encode, scene
 from support.served import PATIENCE_S, Client, wait_for
 from uavdet.options import Options
+from uavdet_server.api.serving import Server, bind
 from uavdet_server.service import Service
-from uavdet_server.serving import Server, bind
 from uavdet_server.settings import Settings
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from uavdet import Detector, detector
-from uavdet.backends import Backend
+from uavdet.artifacts.manifest import Manifest
+from uavdet.backends.select import Backend
 from uavdet.geometry import Framing, iou
-from uavdet.manifest import Manifest
 
 CLASSES = ("red", "green", "blue")
 ROWS = 2048

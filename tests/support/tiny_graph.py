@@ -3,7 +3,7 @@
 import numpy as np
 import onnx.parser
 
-from uavdet.manifest import METADATA_KEY, Manifest
+from uavdet.artifacts.manifest import METADATA_KEY, Manifest
 
 MANIFEST = Manifest(name="tiny", classes=("a", "b"), architecture={}, input_size=128)
 TEXT = """

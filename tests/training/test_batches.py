@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.shapes import write_shapes
 from uavdet import datasets
 from uavdet.geometry import PAD_VALUE, Framing
-from uavdet.images import read_image
+from uavdet.media.images import read_image
 from uavdet.training.augment import draw
 from uavdet.training.mosaic import Mosaic
 from uavdet.training.pool import ImagePool

@@ -3,8 +3,8 @@ import torch
 import torch.nn.functional as F
 from torchvision.ops import box_iou, complete_box_iou, sigmoid_focal_loss
 
-from uavdet.models.dense_head import DenseHead
-from uavdet.models.retina import RetinaHead
+from uavdet.models.heads.dense import DenseHead
+from uavdet.models.heads.retina import RetinaHead
 from uavdet.training.aligned_loss import CLASS_GAIN, AlignedLoss
 from uavdet.training.focal_loss import FocalLoss
 from uavdet.training.matching import Targets, complete_iou

@@ -5,7 +5,7 @@ import pytest
 from safetensors.torch import load_file
 
 from support.shapes import write_shapes
-from uavdet import catalog
+from uavdet.artifacts import catalog
 from uavdet.commands import main
 from uavdet.training.run_folder import RunFolder
 

@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from uavdet import catalog
+from uavdet.artifacts import catalog
 from uavdet.models import build, checkpoint, preset
 from uavdet.training.muon import Muon
 from uavdet.training.optimizer import Optimizer

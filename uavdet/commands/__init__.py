@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 
-from uavdet.commands.common import run_command
+from uavdet.cli import run_command
 
 COMMANDS = {
     "detect": ("detect", "find objects in images, folders and videos"),

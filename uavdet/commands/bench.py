@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from uavdet.commands.common import add_model_arguments, add_option_arguments, open_detector, options_from
+from uavdet.cli import add_model_arguments, add_option_arguments, open_detector, options_from
 from uavdet.errors import OptionError
 from uavdet.options import Options
 
@@ -53,9 +53,9 @@ def run(args: Namespace) -> int:
 
 
 def _made_up_frame() -> bytes:
-    from uavdet import trials
+    from uavdet.commands import doctor_checks
 
-    return trials.encode(trials.bare_ground(seed=0), "JPEG")
+    return doctor_checks.encode(doctor_checks.bare_ground(seed=0), "JPEG")
 
 
 def _repeated(image: bytes, seconds: float) -> Iterator[bytes]:

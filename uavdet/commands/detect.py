@@ -14,13 +14,14 @@ from pathlib import Path
 import orjson
 from tqdm import tqdm
 
-from uavdet import video
-from uavdet.commands.common import add_model_arguments, add_option_arguments, open_detector, options_from
+from uavdet.cli import add_model_arguments, add_option_arguments, open_detector, options_from
 from uavdet.commands.runners import LocalRunner, RemoteRunner, Result, Runner
 from uavdet.draw import annotate
 from uavdet.errors import ImageError, LimitError, OptionError, UavdetError
-from uavdet.images import read_image
-from uavdet.media import Source, list_sources, output_path, video_writer, write_picture
+from uavdet.media import video
+from uavdet.media.images import read_image
+from uavdet.media.listing import Source, list_sources
+from uavdet.media.writers import output_path, video_writer, write_picture
 from uavdet.options import Options
 
 _MODEL_FLAGS = ("model", "size", "backend", "precision")

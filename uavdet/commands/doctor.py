@@ -13,13 +13,15 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Literal
 
-from uavdet import images, trials
-from uavdet.catalog import BACKENDS, locate
-from uavdet.commands.common import add_model_arguments
+from uavdet.artifacts.catalog import BACKENDS, locate
+from uavdet.cli import add_model_arguments
+from uavdet.commands import doctor_checks
 from uavdet.errors import UavdetError
 from uavdet.geometry import Size
-from uavdet_engines import cuda, tensorrt_api
+from uavdet.media import images
+from uavdet_engines import cuda
 from uavdet_engines.errors import EngineError, UnavailableError
+from uavdet_engines.tensorrt import api as tensorrt_api
 
 Status = Literal["ok", "missing", "FAILED"]
 
@@ -52,7 +54,11 @@ class _Report(dict[str, Status]):
 
 def run(args: Namespace) -> int:
     is_engine = locate(args.model).engine is not None
-    image = images.read_bytes(args.image) if args.image else trials.encode(trials.frame(Size(1920, 1080)), "JPEG")
+    image = (
+        images.read_bytes(args.image)
+        if args.image
+        else doctor_checks.encode(doctor_checks.frame(Size(1920, 1080)), "JPEG")
+    )
     images.read_header(image)
     asked = "tensorrt" if is_engine and args.backend == "auto" else args.backend
     backends = BACKENDS[1:] if asked == "auto" else (asked,)
@@ -65,12 +71,12 @@ def run(args: Namespace) -> int:
     report.attempt("GPU", _gpu, apart=True)
     report.attempt("TensorRT", _tensorrt, apart=True)
     print("Decoders")
-    report.attempt("images", trials.image_decoders)
-    report.attempt_on_gpu("JPEG on the GPU", trials.gpu_jpeg_decoder)
-    for codec in trials.VIDEO_CODECS:
-        report.attempt(codec, partial(trials.video_decoder, codec), apart=True)
+    report.attempt("images", doctor_checks.image_decoders)
+    report.attempt_on_gpu("JPEG on the GPU", doctor_checks.gpu_jpeg_decoder)
+    for codec in doctor_checks.VIDEO_CODECS:
+        report.attempt(codec, partial(doctor_checks.video_decoder, codec), apart=True)
     print(f"Backends, with {args.model}")
-    subject = trials.Subject(args.model, args.size, args.precision, image)
+    subject = doctor_checks.Subject(args.model, args.size, args.precision, image)
     if not is_engine:  # which checks itself against its own record
         report.attempt("CPU reference", subject.take_reference)
     for name in backends if report.get("CPU reference", "ok") == "ok" else ():

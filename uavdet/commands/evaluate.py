@@ -11,7 +11,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from uavdet import datasets, evaluation
-from uavdet.commands.common import add_model_arguments, add_option_arguments, open_detector, options_from
+from uavdet.cli import add_model_arguments, add_option_arguments, open_detector, options_from
 from uavdet.files import write_atomically
 
 

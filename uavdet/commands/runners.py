@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from uavdet.errors import ImageError, LimitError, UavdetError
-from uavdet.images import Pixels, read_bytes
+from uavdet.media.images import Pixels, read_bytes
+from uavdet.media.video import read_frames
 from uavdet.options import Options
-from uavdet.video import read_frames
 
 if TYPE_CHECKING:
     from uavdet.detector import Detector
-    from uavdet.video_decoder import Frame
+    from uavdet.media.decoder import Frame
 
 Result = dict[str, Any]  # the JSON object that every interface returns
 

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 from uavdet.datasets.dataset import Split, fold
 from uavdet.errors import DatasetError
-from uavdet.images import IMAGE_SUFFIXES
+from uavdet.media.images import IMAGE_SUFFIXES
 
 _SPLIT_WORDS: dict[str, Split] = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation"), "val")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from uavdet.datasets.dataset import Dataset, Sample, Split, class_key
 from uavdet.errors import DatasetError, UavdetError
-from uavdet.images import Header, orientation_steps, read_header
+from uavdet.media.images import Header, orientation_steps, read_header
 
 IGNORED = -1  # the class id of an ignored region
 _IGNORED_CLASSES = {"dontcare", "dont care", "don't care", "ignore", "ignored", "ignored region", "ignored regions"}

@@ -7,9 +7,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from uavdet.artifacts.manifest import METADATA_KEY, Manifest
 from uavdet.errors import ModelError
 from uavdet.files import write_atomically
-from uavdet.manifest import METADATA_KEY, Manifest
 from uavdet.models.network import DetectionNetwork, build
 
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 
 from uavdet.models.architecture import FaArchitecture, HybridArchitecture, parse
-from uavdet.models.dense_head import DenseHead
-from uavdet.models.fa_backbone import FaBackbone
-from uavdet.models.hybrid_backbone import HybridBackbone
-from uavdet.models.neck import LEVELS, Neck
-from uavdet.models.retina import FeaturePyramid, RetinaHead
-from uavdet.models.rpformer import REGION_PIXELS
+from uavdet.models.fa.backbone import FaBackbone
+from uavdet.models.fa.neck import LEVELS, Neck
+from uavdet.models.heads.dense import DenseHead
+from uavdet.models.heads.retina import FeaturePyramid, RetinaHead
+from uavdet.models.hybrid.backbone import HybridBackbone
+from uavdet.models.hybrid.rpformer import REGION_PIXELS
 
 
 class DetectionNetwork(nn.Module):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uavdet import images
 from uavdet.geometry import render
-from uavdet.images import Pixels
+from uavdet.media import images
+from uavdet.media.images import Pixels
 from uavdet.pipeline.interface import Encoded, Pass, View
 from uavdet.pipeline.nms import Found, select
 from uavdet_engines.network import HostNetwork

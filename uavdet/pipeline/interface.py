@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from uavdet.geometry import Placement, Region
-from uavdet.images import Header, Pixels
+from uavdet.media.images import Header, Pixels
 from uavdet.pipeline.nms import Found, Selection
 
 

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from uavdet.models.dense_head import DenseHead, boxes_from_sides
+from uavdet.models.heads.dense import DenseHead, boxes_from_sides
 from uavdet.training.matching import Targets, complete_iou, flags_at, iou, nearby_cells, pick, strongest_claim
 
 WINDOW = 5

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from uavdet.artifacts.manifest import Manifest
 from uavdet.datasets import Sample
 from uavdet.errors import OptionError
-from uavdet.manifest import Manifest
 from uavdet.models import DetectionNetwork
 from uavdet.training.hardware import fitting_batch
 from uavdet.training.optimizer import DEFAULT_LR, DEFAULT_WEIGHT_DECAY

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from uavdet.models.retina import ASPECTS, SCALES, RetinaHead
+from uavdet.models.heads.retina import ASPECTS, SCALES, RetinaHead
 from uavdet.training.matching import Targets, flags_at, iou, nearby_cells, pick, strongest_claim
 
 WINDOW = 7  # cells; an anchor of the paper's size that lies further off overlaps too little to matter

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from uavdet.errors import UavdetError
 from uavdet.models import DetectionNetwork
-from uavdet.models.dense_head import DenseHead
+from uavdet.models.heads.dense import DenseHead
 from uavdet.training.aligned_loss import AlignedLoss
 from uavdet.training.augment import draw
 from uavdet.training.distributed import Team

@@ -16,10 +16,10 @@ from torch import Tensor
 from torch._dynamo.exc import TorchDynamoException
 from tqdm import tqdm
 
+from uavdet.artifacts.manifest import Manifest
 from uavdet.datasets import Dataset
 from uavdet.errors import DatasetError, UavdetError
 from uavdet.geometry import Framing
-from uavdet.manifest import Manifest
 from uavdet.models import build
 from uavdet.training import defaults, hardware
 from uavdet.training.data import load_splits

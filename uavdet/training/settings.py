@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from uavdet.artifacts.manifest import Manifest
 from uavdet.errors import OptionError
 from uavdet.geometry import MAX_SIDE
-from uavdet.manifest import Manifest
 
 Recipe = Literal["muon", "sgd"]
 Acceleration = Literal["auto", "off", "graph", "compile"]

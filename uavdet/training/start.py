@@ -7,10 +7,10 @@ import torch
 from pydantic import JsonValue
 from torch import Tensor
 
-from uavdet import catalog
+from uavdet.artifacts import catalog
+from uavdet.artifacts.manifest import Manifest
 from uavdet.datasets.dataset import class_key
 from uavdet.errors import ModelError, OptionError
-from uavdet.manifest import Manifest
 from uavdet.models import PRESETS, DetectionNetwork, build, checkpoint, preset
 from uavdet.models.architecture import parse
 from uavdet.training.settings import Settings

@@ -7,12 +7,12 @@ import torch
 from torch import nn
 
 from uavdet import evaluation
+from uavdet.artifacts.manifest import Manifest
 from uavdet.datasets import Dataset, Sample
 from uavdet.detections import Detections
 from uavdet.geometry import Framing, Region, render, restore
-from uavdet.manifest import Manifest
 from uavdet.models import DetectionNetwork
-from uavdet.models.deploy import deployable
+from uavdet.models.deploy.served import deployable
 from uavdet.pipeline import nms
 from uavdet.training.views import read_sample
 

@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from uavdet import tiling
 from uavdet.datasets import Sample
 from uavdet.errors import DatasetError, UavdetError
 from uavdet.geometry import Framing, Region, Size
-from uavdet.images import read_image
+from uavdet.media.images import read_image
+from uavdet.pipeline import tiling
 
 DETAIL = 1.5  # against the network's input: enough to zoom in, and little enough for bilinear sampling to zoom out
 MIN_VISIBLE_SHARE, MIN_VISIBLE_SIDE = 0.25, 1.5  # of a box that an edge cuts; in pixels

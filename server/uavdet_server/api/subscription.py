@@ -1,0 +1,64 @@
+"""WS /v1/sources/{name}: a source's state and results, with the pictures that they belong to if asked."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import cv2
+import simplejpeg
+from starlette.status import WS_1012_SERVICE_RESTART
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from uavdet_server.feeds.mailbox import Mailbox, send_json, until_first
+from uavdet_server.feeds.replies import age_ms
+from uavdet_server.feeds.sources import News, Result, Source
+
+if TYPE_CHECKING:
+    from uavdet.media.decoder import Frame
+
+PICTURE_SIDE = 1280
+
+
+async def subscribe(socket: WebSocket, source: Source, *, pictures: bool) -> None:
+    mailbox = Mailbox[News]()
+    mailbox.put(source.state_message())
+    source.subscribers.add(mailbox)
+    try:
+        with suppress(WebSocketDisconnect):
+            await until_first(
+                asyncio.create_task(_forward(socket, mailbox, pictures)), asyncio.create_task(_left(socket))
+            )
+    finally:
+        source.subscribers.discard(mailbox)
+        mailbox.clear()
+
+
+async def _forward(socket: WebSocket, mailbox: Mailbox[News], pictures: bool) -> None:
+    while (news := await mailbox.get()) is not None:
+        if isinstance(news, Result):
+            message = news.message | {"dropped": news.message["dropped"] + mailbox.discarded}
+            if pictures:
+                message["picture"] = await asyncio.to_thread(_picture, news.frame)
+            await send_json(socket, message | {"age_ms": age_ms(news.arrived)})
+            continue
+        await send_json(socket, news)
+        if news["state"] == "ended":
+            await socket.close()
+            return
+    await socket.close(WS_1012_SERVICE_RESTART)
+
+
+async def _left(socket: WebSocket) -> None:
+    while (await socket.receive())["type"] != "websocket.disconnect":
+        pass
+
+
+def _picture(frame: Frame) -> str:
+    pixels = frame.pixels
+    scale = PICTURE_SIDE / max(pixels.shape)
+    size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
+    small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA) if scale < 1 else pixels
+    return base64.b64encode(simplejpeg.encode_jpeg(small, quality=75, colorsubsampling="420")).decode()

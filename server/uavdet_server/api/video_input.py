@@ -1,0 +1,150 @@
+"""A client's H.264, HEVC or MPEG-TS bytes, cut anywhere, to frames."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import av
+from av.video.stream import VideoStream
+
+from uavdet.errors import ImageError, LimitError, UavdetError
+from uavdet.media.backlog import LIVE_OPTIONS, Arrival, Backlog, stamped
+from uavdet.media.decoder import Decoder, Frame, open_container, video_stream
+from uavdet.media.images import MAX_BYTES
+from uavdet_server.errors import BusyError
+from uavdet_server.scheduling.memory import MIB, VIDEO_BYTES_A_PIXEL, Budget, max_video_pixels
+
+if TYPE_CHECKING:
+    from uavdet_server.api.stream import StreamSession
+
+_CODECS = ("h264", "hevc", "mpeg2video", "mpeg4")
+_SILENCE_S = 5
+# With the format forced and no protocol allowed, nothing in the bytes can name a file or URL to open.
+_OPTIONS = LIVE_OPTIONS | {"probesize": "32", "protocol_whitelist": "none"}
+
+
+class VideoInput:
+    """FFmpeg pulls its bytes, so it runs on a thread, at the far end of a socket pair."""
+
+    def __init__(self, session: StreamSession, video_format: str, memory: Budget, *, live: bool) -> None:
+        self._session = session
+        self._format = video_format
+        self._memory = memory
+        self._live = live
+        self._loop = asyncio.get_running_loop()
+        self._inlet, self._outlet = socket.socketpair()
+        self._inlet.setblocking(False)
+        self._reserved = 0
+        self._unframed_bytes = 0
+        self._fed = False
+        self._pictured = False
+        self._silence_s = 0.0
+        self._closed = False
+        self.done: asyncio.Future[UavdetError | None] = self._loop.create_future()
+        threading.Thread(target=self._run, name="decode", daemon=True).start()
+
+    async def feed(self, data: bytes) -> None:
+        self._fed |= bool(data)
+        with suppress(ConnectionError):  # the decoder has given up, and `done` will say why
+            await self._loop.sock_sendall(self._inlet, data)
+
+    async def finish(self) -> None:
+        """Decode the frames that are held back. Raises what stopped the decoder."""
+        with suppress(OSError):
+            self._inlet.shutdown(socket.SHUT_WR)
+        error = await asyncio.shield(self.done)
+        if error and self._fed:
+            raise type(error)(str(error))
+
+    def close(self) -> None:
+        self._closed = True
+        self._inlet.close()
+
+    def read(self, size: int) -> bytes:
+        """For FFmpeg, which would gather bytes for ever in search of the end of a frame."""
+        data, asked = b"", time.monotonic()
+        if self._unframed_bytes <= MAX_BYTES:
+            with suppress(ConnectionError):
+                data = self._outlet.recv(size)
+        self._unframed_bytes += len(data)
+        self._silence_s += min(time.monotonic() - asked, 1)  # a pause of the client's is no fault of its video
+        if data and self._silence_s > _SILENCE_S:
+            self._silence_s = 0
+            self._warn(f"no picture for {_SILENCE_S} s: is this {self._format}, and does it have keyframes?")
+        return data
+
+    def _run(self) -> None:
+        error: UavdetError | None = ImageError(f"no picture could be decoded: is this {self._format}, with a keyframe?")
+        try:
+            with open_container(self, _OPTIONS, format=self._format) as container:
+                self._decode_stream(video_stream(container))
+            error = None if self._pictured else error
+        except (LimitError, BusyError) as refusal:
+            error = type(refusal)(str(refusal))
+        except (av.FFmpegError, ImageError):
+            error = ImageError(f"the {self._format} stream is damaged") if self._pictured else error
+        except (CancelledError, RuntimeError):
+            pass  # the server is stopping
+        finally:
+            if self._unframed_bytes > MAX_BYTES:
+                error = LimitError(f"{MAX_BYTES // MIB} MiB came with no end of a frame: is this {self._format}?")
+            self._memory.give_back(self._reserved)
+            self._outlet.close()
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self.done.set_result, error)
+
+    def _decode_stream(self, stream: VideoStream) -> None:
+        if stream.codec_context.name not in _CODECS:
+            raise LimitError(f"the stream holds {stream.codec_context.name}, not one of {', '.join(_CODECS)}")
+        decoder = Decoder(stream, max_video_pixels(self._memory))
+        if not self._live:
+            self._decode(decoder, stamped(self._packets(stream)))
+            return
+        with Backlog(self._packets(stream)) as backlog:
+            try:
+                self._decode(decoder, backlog)
+            finally:
+                with suppress(OSError):
+                    self._outlet.shutdown(socket.SHUT_RDWR)  # ends the read that the backlog waits in
+
+    def _packets(self, stream: VideoStream) -> Iterator[av.Packet[Any] | None]:
+        for packet in stream.container.demux(stream):  # type: ignore[attr-defined]
+            if self._unframed_bytes > MAX_BYTES:
+                return
+            if packet.size:
+                self._unframed_bytes = 0
+                yield packet
+        yield None
+
+    def _decode(self, decoder: Decoder, arrivals: Iterable[Arrival]) -> None:
+        for packet, arrived, skipped in arrivals:
+            if self._closed:
+                return
+            if skipped:
+                decoder.skip(skipped)
+            faults = decoder.faults
+            for frame in decoder.decode(packet):
+                self._offer(frame, arrived)
+            if decoder.faults > faults and self._pictured:
+                self._warn("the video is damaged here: frames are dropped up to the next keyframe")
+        self._session.frames = decoder.frames
+
+    def _offer(self, frame: Frame, arrived: float) -> None:
+        more = frame.picture.width * frame.picture.height * VIDEO_BYTES_A_PIXEL - self._reserved
+        if more > 0:
+            if not self._memory.take(more):
+                raise BusyError("the server's memory for video is in use: see --max-video-mb")
+            self._reserved += more
+        self._pictured, self._silence_s = True, 0
+        offer = self._session.offer(frame.index, lambda: frame.pixels, arrived, frame.time_s)
+        asyncio.run_coroutine_threadsafe(offer, self._loop).result()
+
+    def _warn(self, detail: str) -> None:
+        self._loop.call_soon_threadsafe(self._session.warn, detail)

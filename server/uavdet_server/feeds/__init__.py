@@ -1,0 +1,1 @@
+"""Live sources, and the delivery and recording of their results."""

@@ -1,0 +1,1 @@
+"""Shares the detector and memory among clients and sources."""

@@ -1,0 +1,1 @@
+"""Finds, describes, caches and compares model files."""

@@ -1,0 +1,42 @@
+"""Finds a model's files from a bundled name or a path."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from uavdet.errors import ModelError
+
+WEIGHTS = Path(__file__).parents[1] / "weights"
+DEFAULT_MODEL = "fa-n"
+BACKENDS = ("auto", "tensorrt", "torch-cuda", "onnxruntime-cuda", "openvino", "onnxruntime")  # fastest first
+PRECISIONS = ("auto", "fp32", "fp16", "int8")
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """The forms in which one model is at hand. A path gives one form; a bundled name gives several."""
+
+    checkpoint: Path | None = None
+    onnx: Path | None = None
+    int8_onnx: Path | None = None
+    engine: Path | None = None
+
+
+def bundled_names() -> list[str]:
+    return sorted(path.stem for path in WEIGHTS.glob("*.safetensors"))
+
+
+def locate(model: str | Path) -> ModelFiles:
+    if model in bundled_names():
+        int8 = WEIGHTS / f"{model}.int8.onnx"
+        return ModelFiles(WEIGHTS / f"{model}.safetensors", WEIGHTS / f"{model}.onnx", int8 if int8.exists() else None)
+    path = Path(model).expanduser()
+    if not path.is_file():
+        raise ModelError(f"No model '{model}': give a file, or one of {', '.join(bundled_names())}.")
+    match path.suffix.lower():
+        case ".safetensors":
+            return ModelFiles(checkpoint=path)
+        case ".onnx":
+            return ModelFiles(onnx=path)
+        case ".engine" | ".plan":
+            return ModelFiles(engine=path)
+    raise ModelError(f"{path} is not a model: give a .safetensors, .onnx or .engine file.")

@@ -1,0 +1,40 @@
+"""What travels with every model: its classes, input rules and provenance."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field, JsonValue, ValidationError
+
+from uavdet.artifacts.versioned import Versioned, first_fault, parse_versioned
+from uavdet.errors import ModelError
+
+METADATA_KEY = "uavdet"  # in safetensors and ONNX metadata
+
+Precision = Literal["fp32", "fp16", "int8"]
+
+
+class Manifest(Versioned):
+    """Version 1 fixes the contract: `images`, uint8 RGB, N x H x W x 3, resized as `uavdet.geometry` says, give
+    `boxes`, N x A x 4 (x1, y1, x2, y2 in input pixels), and `scores`, N x A x classes (0 to 1), both float32.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    classes: tuple[str, ...] = Field(min_length=1)
+    architecture: dict[str, JsonValue] = Field(description="Rebuilds the PyTorch module; serving never reads it.")
+    input_size: int = Field(640, gt=0, description="The default long side of the network's input, in pixels.")
+    size_multiple: int = Field(32, gt=0, description="The input's height and width are multiples of this.")
+    precision: Precision = "fp32"
+    provenance: dict[str, JsonValue] = Field(default_factory=dict, description="Data, terms, training and scores.")
+
+    @classmethod
+    def parse(cls, text: str | bytes | None, origin: object) -> Manifest:
+        """Read a manifest's JSON. `origin` names the file in errors."""
+        if not text:
+            raise ModelError(f"{origin} has no uavdet manifest. Models come from `uavdet train` or `export-engine`.")
+        try:
+            return parse_versioned(cls, text, origin)
+        except ValidationError as error:
+            raise ModelError(f"{origin} has a damaged manifest: {first_fault(error)}") from error

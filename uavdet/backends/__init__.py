@@ -1,0 +1,1 @@
+"""Chooses a runtime for a model, and opens it."""

@@ -1,0 +1,89 @@
+"""Flags and error handling that the commands share."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import sys
+import warnings
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from uavdet.artifacts.catalog import BACKENDS, DEFAULT_MODEL, PRECISIONS, bundled_names
+from uavdet.errors import OptionError, UavdetError
+from uavdet.options import Options, parse_classes, parse_tile
+from uavdet_engines.errors import EngineError
+
+if TYPE_CHECKING:
+    from uavdet.detector import Detector
+
+EXTRA_OF_MODULE = {
+    **dict.fromkeys(("faster_coco_eval", "matplotlib"), "eval"),
+    **dict.fromkeys(("safetensors", "torch", "torchvision"), "train"),
+}
+
+
+def parse_size(text: str) -> int | tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d+)\s*(?:[xX\u00d7]\s*(\d+)\s*)?", text)
+    if not match:
+        raise ArgumentTypeError(f"give the long side (640) or width x height (640x384), not {text!r}")
+    return (int(match[1]), int(match[2])) if match[2] else int(match[1])
+
+
+def add_model_arguments(parser: ArgumentParser) -> None:
+    models = f"{', '.join(bundled_names())}, or a .safetensors, .onnx or .engine file (default: %(default)s)"
+    parser.add_argument("--model", default=DEFAULT_MODEL, help=models)
+    parser.add_argument("--size", type=parse_size, metavar="N|WxH", help="network input (default: the model's own)")
+    parser.add_argument("--backend", choices=BACKENDS, default="auto", help="default: the fastest available")
+    parser.add_argument("--precision", choices=PRECISIONS, default="auto", help="default: the fastest available")
+
+
+def open_detector(args: Namespace) -> Detector:
+    from uavdet.detector import Detector
+
+    return Detector(args.model, size=args.size, backend=args.backend, precision=args.precision)
+
+
+def add_option_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--conf", type=float, default=Options.conf, metavar="F", help="lowest score (default: %(default)s)")
+    add("--iou", type=float, default=Options.iou, metavar="F", help="overlap that suppresses (default: %(default)s)")
+    add("--classes", type=parse_classes, metavar="a,b", help="names or ids to keep (default: all)")
+    add("--max-detections", type=int, default=Options.max_detections, metavar="N", help="default: %(default)s")
+    add("--tile", default=Options.tile, metavar="auto|off|N", help="N is a tile's side (default: %(default)s)")
+
+
+def options_from(args: Namespace) -> Options:
+    return Options(args.conf, args.iou, args.classes, args.max_detections, parse_tile(args.tile))
+
+
+def run_command(main: Callable[[], int]) -> int:
+    """Run `main`, and turn what a user can mend into a line on stderr and an exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # class and file names may not fit the locale
+    warnings.filterwarnings("ignore", "Image size .* decompression bomb")  # Pillow's, for stills within our own limit
+    try:
+        return main()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
+        return 141
+    except ModuleNotFoundError as error:
+        extra = EXTRA_OF_MODULE.get((error.name or "").partition(".")[0])
+        if extra is None:
+            raise
+        return _fail(f'This needs {error.name}. In the uavdet folder, run: pip install ".[{extra}]"')
+    except OptionError as error:
+        return _fail(error, status=2)
+    except (UavdetError, EngineError) as error:
+        return _fail(error)
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
+
+
+def _fail(message: object, status: int = 1) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,141 @@
+"""Tries each decoder and backend against the CPU's result, for `uavdet doctor`.
+
+A trial returns what it found, raises UnavailableError for what is missing, and raises anything else for what is wrong.
+"""
+
+import io
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+from uavdet.artifacts.parity import TOLERANCES, detection_gap, made_up_frame
+from uavdet.backends.model_source import ModelSource
+from uavdet.detections import Detections
+from uavdet.detector import Detector
+from uavdet.errors import InferenceError
+from uavdet.geometry import Size
+from uavdet.media import images
+from uavdet.media.images import Pixels
+from uavdet.pipeline.cuda import jpeg as gpu_jpeg
+from uavdet_engines import cuda
+from uavdet_engines.errors import UnavailableError
+
+IMAGE_FORMATS = ("JPEG", "PNG", "WebP", "TIFF", "BMP")
+VIDEO_CODECS = {"H.264": ("libx264", "h264"), "HEVC": ("libx265", "hevc")}  # an encoder, and its file's suffix
+_MEND = "Try --precision fp32, or serve with another --backend."
+_COMPARED = 40  # the best objects, however low they score: a model may see little in a made-up frame
+_CODEC_LOSS = 6.0  # mean grey levels
+
+
+def frame(size: Size) -> Pixels:
+    """Blurred, as a lens would leave it."""
+    made = Image.fromarray(made_up_frame(Size(640, 360), seed=0))
+    return np.asarray(made.resize(size, Image.Resampling.BICUBIC).filter(ImageFilter.SMOOTH))
+
+
+def bare_ground(seed: int) -> Pixels:
+    """A grainy 1080p frame with no objects, which is as costly to decode as a real one."""
+    grain = np.random.default_rng(seed).normal((80, 120, 60), 12, (540, 960, 3)).clip(0, 255).astype(np.uint8)
+    return np.asarray(Image.fromarray(grain).resize((1920, 1080), Image.Resampling.BILINEAR))
+
+
+def encode(pixels: Pixels, image_format: str) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, image_format, **({} if image_format == "TIFF" else {"quality": 92}))
+    return file.getvalue()
+
+
+def image_decoders() -> str:
+    pixels = frame(Size(640, 360))
+    for image_format in IMAGE_FORMATS:
+        _require_close(images.read_image(encode(pixels, image_format)), pixels, image_format)
+    return f"{', '.join(IMAGE_FORMATS)} on the CPU"
+
+
+def gpu_jpeg_decoder() -> str:
+    with closing(cuda.Gpu()) as gpu, gpu.checked():
+        if not gpu_jpeg.open_decoder(gpu):  # which compares it with the CPU
+            raise UnavailableError(f"nvImageCodec or its nvJPEG is missing, so the CPU decodes. {cuda.INSTALL}")
+    return "nvImageCodec; gives the CPU's pixels"
+
+
+def video_decoder(codec: str) -> str:
+    import av
+
+    from uavdet.media.decoder import hardware_decoder
+    from uavdet.media.video import read_frames
+
+    encoder, suffix = VIDEO_CODECS[codec]
+    if encoder not in av.codecs_available:
+        raise UnavailableError(f"Not tried: this FFmpeg has no {encoder} to make a clip. PyAV's wheels have one.")
+    pixels, count = frame(Size(640, 360)), 3
+    with TemporaryDirectory() as folder:
+        clip = Path(folder, f"clip.{suffix}")
+        with av.open(clip, "w") as container:
+            options = {"crf": "12", "preset": "ultrafast", "x265-params": "log-level=none"}
+            stream: Any = container.add_stream(encoder, 25, options, width=640, height=360)
+            for picture in [*(av.VideoFrame.from_ndarray(pixels) for _ in range(count)), None]:
+                container.mux(stream.encode(picture))
+        decoded = np.stack([item.pixels for item in read_frames(clip)])
+    _require_close(decoded, np.stack([pixels] * count), codec)
+    return f"PyAV {av.__version__}, {'with' if hardware_decoder() else 'no'} hardware decoder"
+
+
+@dataclass
+class Subject:
+    """The model and picture that every backend is given."""
+
+    model: str
+    size: int | tuple[int, int] | None
+    precision: str
+    image: bytes
+    reference: Detections | None = None
+    reference_precision: str | None = None
+
+    def take_reference(self) -> str:
+        stored = self.reference_precision = ModelSource(self.model).stored_precision
+        with Detector(self.model, size=self.size, backend="onnxruntime", precision=stored) as detector:
+            self.reference = _detect(detector, images.read_image(self.image))
+        if not len(self.reference):
+            raise InferenceError("The model finds nothing to compare. Give --image a photo of its objects.")
+        return f"ONNX Runtime in {detector.precision}; best score {self.reference.scores[0]:.2f}"
+
+    def backend(self, name: str) -> str:
+        used, result = self._compare(name, self.precision)
+        if used == "int8" and self.precision == "auto" and self.reference_precision == "fp32":
+            self._compare(name, "fp32")  # int8's wide limits would pass a small fault
+        return result
+
+    def _compare(self, name: str, precision: str) -> tuple[str, str]:
+        """The precision that the backend took, and how near it came."""
+        with Detector(self.model, size=self.size, backend=name, precision=precision) as detector:
+            found = {"pixels": _detect(detector, images.read_image(self.image)), "file": _detect(detector, self.image)}
+        where = f"{detector.precision} on {detector.device}"
+        if self.reference is None:
+            return detector.precision, f"{where}; gives what its ONNX graph gave"
+        if not all(map(len, found.values())):
+            raise InferenceError(f"{where}; it finds nothing, where the CPU does. {_MEND}")
+        gaps = {source: detection_gap(ours, self.reference, _COMPARED) for source, ours in found.items()}
+        # Resizing rounds a grey level either way, which counts for as much as FP16 does. Decoders differ by more.
+        limits = {"pixels": TOLERANCES["int8" if detector.precision == "int8" else "fp16"], "file": TOLERANCES["int8"]}
+        for source, gap in gaps.items():
+            if gap.exceeds(limits[source]):
+                raise InferenceError(f"{where}; from the {source}, it is off the CPU by {gap}. {_MEND}")
+        return detector.precision, f"{where}; within {gaps['pixels']} of the CPU"
+
+
+def _detect(detector: Detector, image: Pixels | bytes) -> Detections:
+    return detector(image, conf=0.001, tile="off")
+
+
+def _require_close(found: Pixels, expected: Pixels, name: str) -> None:
+    if found.shape != expected.shape:
+        raise InferenceError(f"{name} decodes to {found.shape}, not {expected.shape}. Install uavdet afresh.")
+    gap = float(np.abs(found.astype(np.int16) - expected).mean())
+    if gap > _CODEC_LOSS:
+        raise InferenceError(f"{name} decodes {gap:.1f} grey levels off, on average. Install uavdet afresh.")

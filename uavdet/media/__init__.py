@@ -1,0 +1,1 @@
+"""Reads and writes images, video files and live streams."""

@@ -1,0 +1,1 @@
+"""Turns a trained network into the graph that is served."""

@@ -1,0 +1,1 @@
+"""The C2f-FA paper's backbone and neck."""

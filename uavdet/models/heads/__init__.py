@@ -1,0 +1,1 @@
+"""The layers that turn feature maps into boxes and scores."""
