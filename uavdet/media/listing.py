@@ -1,12 +1,13 @@
 """Finds the images and videos under the paths that a user gave."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
+from uavdet.files import walk_files
 from uavdet.media.images import IMAGE_SUFFIXES
 from uavdet.media.video import VIDEO_SUFFIXES
 
@@ -36,7 +37,7 @@ def list_sources(paths: Iterable[Path], out: Path | None) -> Listing:
     for path in paths:
         if path.is_dir():
             before = len(listing.sources)
-            _add_folder(listing, path, out and out.resolve())
+            _add_folder(listing, path, out)
             if len(listing.sources) == before:
                 listing.faults.append((path, "the folder holds no image or video"))
         elif path.exists():
@@ -53,12 +54,8 @@ def _add_folder(listing: Listing, root: Path, out: Path | None) -> None:
     def report(error: OSError) -> None:
         listing.faults.append((Path(error.filename), str(error.strerror)))
 
-    seen = {root.resolve(), out}  # links may lead in a circle
-    for folder, subfolders, files in os.walk(root, onerror=report, followlinks=True):
-        real = {Path(folder, name).resolve(): name for name in subfolders if not name.startswith(".")}
-        subfolders[:] = sorted(name for path, name in real.items() if path not in seen)
-        seen.update(real)
-        _add_files(listing, [Path(folder, name) for name in sorted(files) if not name.startswith(".")], root)
+    for _, paths in groupby(walk_files(root, report, skip=out), lambda path: path.parent):
+        _add_files(listing, list(paths), root)
 
 
 def _add_files(listing: Listing, paths: list[Path], root: Path) -> None:
