@@ -5,8 +5,8 @@ import sys
 from functools import partial
 from typing import Any
 
+from benchmarks.loopback import Client, blank_png, server_process
 from benchmarks.served import Report, parser_for, timed
-from tests.support.served import Client, blank_png, server_process
 
 CAP = 2 * 10**9
 MEGABYTE = bytes(10**6)

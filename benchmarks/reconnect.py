@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from benchmarks.loopback import Camera, Client, receive, receive_until, server_process, wait_for
 from benchmarks.served import Report, parser_for, timed
-from tests.support.served import Camera, Client, receive, receive_until, server_process, wait_for
 
 OUTAGE_S = 12  # long enough for the pause between attempts to reach its longest
 

@@ -9,8 +9,8 @@ from functools import partial
 import cv2
 import numpy as np
 
+from benchmarks.loopback import Client, receive, server_process
 from benchmarks.served import Report, parser_for, peak_megabytes, timed
-from tests.support.served import Client, receive, server_process
 
 BOUND = 11  # "about ten"
 FRAMES = 10  # on each stream

@@ -14,8 +14,8 @@ import cv2
 import numpy as np
 from websockets.exceptions import ConnectionClosed
 
+from benchmarks.loopback import Camera, Client, blank_png, encode_video, finish, receive, server_process, vanish
 from benchmarks.served import Report, parser_for
-from tests.support.served import Camera, Client, blank_png, encode_video, finish, receive, server_process, vanish
 from uavdet.media.images import read_image
 
 CLIENTS = 3

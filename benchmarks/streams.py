@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from benchmarks.loopback import Client, receive, server_process
 from benchmarks.served import Report, parser_for, timed
-from tests.support.served import Client, receive, server_process
 
 
 def flood(server: Client, photo: bytes, interval: float, seconds: float) -> tuple[list[float], int]:

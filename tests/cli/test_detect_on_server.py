@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from support.served import encode_video, server_process
+from benchmarks.loopback import encode_video, server_process
 from uavdet.media.images import read_image
 from uavdet.media.video import read_frames
 

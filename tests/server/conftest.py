@@ -3,9 +3,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from benchmarks.loopback import Camera
 from support.patch_server import GatedNetwork, running
 from support.scenes import detector_on, encode, scene
-from support.served import Camera
 from uavdet.pipeline.cpu import CpuPipeline
 
 

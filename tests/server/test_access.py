@@ -1,8 +1,8 @@
 import pytest
 from websockets.exceptions import InvalidStatus
 
+from benchmarks.loopback import receive, wait_for
 from support.patch_server import jpeg, number_of
-from support.served import receive, wait_for
 from uavdet_server.api import serving
 
 

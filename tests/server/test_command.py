@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.loopback import PASSWORD, PATIENCE_S, command, encode_video, environment, receive, server_process
 from support.patch_server import jpeg, numbered
-from support.served import PASSWORD, PATIENCE_S, command, encode_video, environment, receive, server_process
 from uavdet import Detector
 from uavdet.errors import OptionError
 from uavdet_server.settings import Settings, parse_arguments

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.loopback import PATIENCE_S, blank_png, receive, wait_for
 from support.patch_server import jpeg, number_of
 from support.scenes import encode, scene
-from support.served import PATIENCE_S, blank_png, receive, wait_for
 from uavdet.errors import InferenceError, OptionError
 from uavdet.options import Options
 from uavdet_server.api import rest

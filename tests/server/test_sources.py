@@ -11,8 +11,8 @@ import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed
 
+from benchmarks.loopback import PASSWORD, PATIENCE_S, encode_video, receive, receive_until, wait_for
 from support.patch_server import number_of, numbered
-from support.served import PASSWORD, PATIENCE_S, encode_video, receive, receive_until, wait_for
 from uavdet.media.source_spec import SourceSpec
 from uavdet_server.api import serving
 from uavdet_server.feeds.recorder import Recorder

@@ -4,9 +4,9 @@ from collections import Counter
 import pytest
 from websockets.exceptions import ConnectionClosed
 
+from benchmarks.loopback import PATIENCE_S, finish, receive, vanish, wait_for
 from support.patch_server import jpeg, number_of
 from support.scenes import encode, scene
-from support.served import PATIENCE_S, finish, receive, vanish, wait_for
 from uavdet.options import Options
 from uavdet_server.feeds.mailbox import Mailbox
 from uavdet_server.scheduling.lanes import Lane, Ticket, Turns

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from websockets.exceptions import ConnectionClosed
 
+from benchmarks.loopback import encode_video, finish, receive, receive_until, vanish, wait_for
 from support.patch_server import jpeg, number_of, numbered
-from support.served import encode_video, finish, receive, receive_until, vanish, wait_for
 from uavdet.client import detect_image, stream_video
 from uavdet.errors import ImageError, UavdetError
 from uavdet.media import backlog

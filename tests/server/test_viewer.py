@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from benchmarks.loopback import PATIENCE_S, encode_video
 from support.patch_server import jpeg, numbered
 from support.scenes import encode, scene
-from support.served import PATIENCE_S, encode_video
 from uavdet.media.source_spec import SourceSpec
 
 playwright = pytest.importorskip("playwright.sync_api")

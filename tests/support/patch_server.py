@@ -3,8 +3,8 @@
 import threading
 from contextlib import contextmanager
 
+from benchmarks.loopback import PATIENCE_S, Client, wait_for
 from support.scenes import PatchNetwork, encode, scene
-from support.served import PATIENCE_S, Client, wait_for
 from uavdet.options import Options
 from uavdet_server.api.serving import Server, bind
 from uavdet_server.service import Service
