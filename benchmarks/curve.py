@@ -30,7 +30,7 @@ class Point(NamedTuple):
 
 def measure(detector: Detector, dataset: Dataset, tile: Tile, setting: str) -> Point:
     """Accuracy at the scoring threshold; time at the default one."""
-    scoring = replace(evaluation.OPTIONS, tile=tile)
+    scoring = evaluation.OPTIONS.updated(tile=tile)
     map50 = evaluation.score(dataset, detector.stream((sample.path for sample in dataset.samples), scoring)).map50
     times = []
     for sample in dataset.samples[:: max(len(dataset.samples) // 20, 1)]:

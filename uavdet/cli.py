@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from uavdet.artifacts.catalog import BACKENDS, DEFAULT_MODEL, PRECISIONS, bundled_names
 from uavdet.errors import OptionError, UavdetError
-from uavdet.options import Options, parse_classes, parse_tile
+from uavdet.options import Options
 from uavdet_engines.errors import EngineError
 
 if TYPE_CHECKING:
@@ -47,16 +47,13 @@ def open_detector(args: Namespace) -> Detector:
 
 
 def add_option_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--conf", type=float, default=Options.conf, metavar="F", help="lowest score (default: %(default)s)")
-    add("--iou", type=float, default=Options.iou, metavar="F", help="overlap that suppresses (default: %(default)s)")
-    add("--classes", type=parse_classes, metavar="a,b", help="names or ids to keep (default: all)")
-    add("--max-detections", type=int, default=Options.max_detections, metavar="N", help="default: %(default)s")
-    add("--tile", default=Options.tile, metavar="auto|off|N", help="N is a tile's side (default: %(default)s)")
+    for name, field in Options.model_fields.items():
+        default = "" if field.default is None else " Default: %(default)s."
+        parser.add_argument(f"--{name.replace('_', '-')}", default=field.default, help=f"{field.description}{default}")
 
 
 def options_from(args: Namespace) -> Options:
-    return Options(args.conf, args.iou, args.classes, args.max_detections, parse_tile(args.tile))
+    return Options(**{name: getattr(args, name) for name in Options.model_fields})
 
 
 def run_command(main: Callable[[], int]) -> int:

@@ -6,7 +6,6 @@ import re
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -63,8 +62,8 @@ def _connect(url: str, options: Options, kind: str, api_key: str | None) -> Iter
     if not parts:
         raise OptionError("Give the server as http://HOST:PORT, and its key in UAVDET_API_KEY.")
     secure, host, prefix = parts.groups("")
-    query = asdict(options) | {"classes": ",".join(options.classes or ()), "format": kind, "drop": "false"}
-    address = f"ws{secure.lower()}://{host}{prefix}/v1/stream?{urlencode({k: v for k, v in query.items() if v != ''})}"
+    query = options.as_query() | {"format": kind, "drop": "false"}
+    address = f"ws{secure.lower()}://{host}{prefix}/v1/stream?{urlencode(query)}"
     headers = {"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}
     try:
         # No pings of our own: the server pushes back, so that one would wait behind the video.

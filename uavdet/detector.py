@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,14 +17,21 @@ from uavdet.artifacts.catalog import DEFAULT_MODEL
 from uavdet.backends.select import open_backend
 from uavdet.detections import Detections
 from uavdet.errors import ImageError, LimitError, OptionError, UavdetError
+from uavdet.frames import FrameStep
 from uavdet.geometry import Size
 from uavdet.media import images
-from uavdet.options import Options, Tile, parse_classes
+from uavdet.media.video import read_frames
+from uavdet.options import Options
 from uavdet.pipeline import tiling
 from uavdet.pipeline.interface import Encoded, Pass, View
 from uavdet.pipeline.job import Job
 from uavdet.pipeline.nms import Selection
 from uavdet_engines.cores import usable_cores
+
+if TYPE_CHECKING:
+    from uavdet.media.decoder import Frame
+
+_SCALE_TOLERANCE = 0.9
 
 Image = str | Path | bytes | NDArray[Any]  # a file, its contents, or H x W x 3 RGB
 
@@ -49,27 +56,18 @@ class Detector:
         self.manifest, self.framing, self.batch = opened.manifest, opened.framing, opened.pipeline.batch
         self.backend, self.precision, self.device = opened.name, opened.precision, opened.device
 
-    def __call__(
-        self,
-        image: Image,
-        *,
-        conf: float = Options.conf,
-        iou: float = Options.iou,
-        classes: str | Iterable[str | int] | None = None,
-        max_detections: int = Options.max_detections,
-        tile: Tile = Options.tile,
-    ) -> Detections:
-        if classes is not None:
-            classes = parse_classes(classes) if isinstance(classes, str) else tuple(map(str, classes))
-        job = self.prepare(image, Options(conf, iou, classes, max_detections, tile))
+    def __call__(self, image: Image, options: Options | None = None, **keywords: Any) -> Detections:
+        """The objects in one image. The keywords are the fields of `Options`, and override `options`."""
+        job = self.prepare(image, _merged(options, keywords))
         while job.remaining:
             self.advance([job])
         return job.result()
 
-    def stream(self, sources: Iterable[Image], options: Options | None = None) -> Iterator[Detections | UavdetError]:
+    def stream(
+        self, sources: Iterable[Image], options: Options | None = None, **keywords: Any
+    ) -> Iterator[Detections | UavdetError]:
         """A result for each image in order, or the error that it met. Decodes ahead, and batches on a GPU."""
-        options = options or Options()
-        self.check(options)
+        options = self.resolve(_merged(options, keywords))
         sources = iter(sources)
         ahead: deque[Future[Job]] = deque()
         failure: UavdetError | None = None
@@ -95,9 +93,37 @@ class Detector:
             self.advance([job, *(other.result() for other in others if other.done() and not other.exception())])
         return job.result()
 
-    def check(self, options: Options) -> None:
-        """Refuse options that do not fit the model."""
-        self._selection(options)
+    def video(
+        self, path: str | Path, options: Options | None = None, **keywords: Any
+    ) -> Iterator[tuple[Frame, Detections]]:
+        """Each frame of a video file, with its objects. A damaged file gives what it can, then an ImageError."""
+        step = FrameStep(self.resolve(_merged(options, keywords)))
+        waiting: deque[Frame] = deque()
+
+        def pictures() -> Iterator[images.Pixels]:
+            for frame in read_frames(path):
+                waiting.append(frame)
+                yield frame.pixels
+
+        for found in self.stream(pictures(), step.options):
+            if isinstance(found, UavdetError):
+                raise found
+            frame = waiting.popleft()
+            yield frame, step.finish(found, frame.pixels, frame.index, frame.time_s)
+
+    def resolve(self, options: Options) -> Options:
+        """`options` with the model's own threshold filled in. Refuses options that do not fit the model."""
+        return options.updated(conf=self._selection(options).conf)
+
+    def scale_warning(self, found: Detections) -> str | None:
+        """A message, if the image was shrunk beyond what the model was trained for."""
+        least = self.manifest.min_scale
+        if least is None or found.scale >= least * _SCALE_TOLERANCE:
+            return None
+        return (
+            f"{found.width}x{found.height} pictures are seen at {found.scale:.0%} of their size, and "
+            f"{self.manifest.name} needs {least:.0%}: small objects will be missed. Use tile=auto, or a larger size"
+        )
 
     def prepare(self, image: Image, options: Options) -> Job:
         """Decode an image and plan its passes, without waiting for the network."""
@@ -139,7 +165,7 @@ class Detector:
                 wanted[ids.index(name)] = True
             else:
                 raise OptionError(f"{self.manifest.name} has no class {name!r}. It has: {', '.join(names)}")
-        return Selection(options.conf, options.iou, wanted)
+        return Selection(self.manifest.conf if options.conf is None else options.conf, options.iou, wanted)
 
     def close(self) -> None:
         """Free the GPU now. Otherwise that happens with the detector's end, or the program's."""
@@ -150,6 +176,10 @@ class Detector:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _merged(options: Options | None, keywords: dict[str, Any]) -> Options:
+    return Options(**keywords) if options is None else options.updated(**keywords)
 
 
 def _deal(jobs: Sequence[Job]) -> Iterator[tuple[Job, Pass]]:

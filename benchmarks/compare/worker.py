@@ -30,7 +30,7 @@ def open_uavdet(model: str, device: str) -> Detect:
     def detect(path: str, conf: float) -> dict[str, Any]:
         if path.endswith(".mp4"):
             frames = (frame.pixels for frame in read_frames(path))
-            return {"frames": sum(1 for _ in detector.stream(frames, Options(conf, tile="off")))}
+            return {"frames": sum(1 for _ in detector.stream(frames, Options(conf=conf, tile="off")))}
         found = detector(path, conf=conf)
         setup = f"{detector.backend} {detector.precision} on {detector.device}"
         return _rows(found.boxes, found.scores, found.class_ids) | {"stages_ms": found.timing_ms, "setup": setup}

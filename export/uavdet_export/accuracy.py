@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from uavdet.datasets import Dataset
 
 MOST_IMAGES = 96  # more hardly moves the ranges
-_LOOSE = Options(conf=Options.conf / 2, tile="off")
+_CONF = 0.25
+_LOOSE = Options(conf=_CONF / 2, tile="off")
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Accuracy:
         """Needs no labels. Raises if the two share less than `least` of their detections."""
         self._found = self._found or list(self._detect(self._graph, paths, _LOOSE))
         pairs = zip(self._found, self._detect(converted, paths, _LOOSE), strict=True)
-        counts = [count_matches(before, after, Options.conf) for before, after in pairs]
+        counts = [count_matches(before, after, _CONF) for before, after in pairs]
         matched, total = map(sum, zip(*counts, strict=True))
         if total == 0:
             if least == 0:

@@ -12,7 +12,6 @@ import numpy as np
 from uavdet.cli import open_detector, options_from, run_command
 from uavdet.errors import ImageError, OptionError
 from uavdet.media.video import read_info
-from uavdet.options import Options
 from uavdet_server.settings import Settings, parse_arguments
 
 log = logging.getLogger("uavdet_server")
@@ -25,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _serve(argv: Sequence[str]) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until uvicorn takes over
     args = parse_arguments(argv, os.environ)
-    tile_live, args.tile = args.tile is not None, args.tile or Options.tile
+    tile_live, args.tile = args.tile is not None, args.tile or "auto"
     settings, options = Settings.of(args), options_from(args)
     _check_files(settings)
     _start_logging()

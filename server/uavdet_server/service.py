@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,11 +21,11 @@ if TYPE_CHECKING:
 
 class Service:
     def __init__(self, detector: Detector, settings: Settings, options: Options, *, tile_live: bool = False) -> None:
-        detector.check(options)
+        options = detector.resolve(options)
         self.detector = detector
         self.settings = settings
         self.still_options = options
-        self.live_options = options if tile_live else replace(options, tile="off")
+        self.live_options = options if tile_live else options.updated(tile="off")
         self.metrics = metrics = Metrics()
         self.uploads = Budget(settings.max_upload_mb * MIB)
         self.video_memory = Budget(settings.max_video_mb * MIB)

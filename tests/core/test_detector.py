@@ -48,7 +48,7 @@ def test_the_json_form(patches):
     result = json.loads(json.dumps(patches(FRAME, classes="green").to_dict()))
     assert set(result.pop("timing_ms")) == {"decode", "detect"}
     green = {"box": [900, 600, 1050, 690], "score": 0.9497, "class_id": 1, "label": "green"}
-    assert result == {"width": 1920, "height": 1080, "truncated": False, "detections": [green]}
+    assert result == {"width": 1920, "height": 1080, "scale": 0.3333, "truncated": False, "detections": [green]}
 
 
 def test_classes_by_name_or_id(patches):

@@ -63,7 +63,7 @@ def test_bad_requests_name_their_cause(server):
 @given(st.sampled_from(["", "conf=", "tile=", "format=", "drop=", "classes=", "max_detections="]), st.binary())
 def test_any_query_is_read_or_refused_in_words(name, value):
     try:
-        assert 0 <= stream_parameters(name.encode() + value, Options()).options.conf <= 1
+        assert 0 <= stream_parameters(name.encode() + value, Options(conf=0.5)).options.conf <= 1
     except OptionError as error:
         assert str(error).encode()
 

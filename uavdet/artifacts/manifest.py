@@ -26,6 +26,10 @@ class Manifest(Versioned):
     architecture: dict[str, JsonValue] = Field(description="Rebuilds the PyTorch module; serving never reads it.")
     input_size: int = Field(640, gt=0, description="The default long side of the network's input, in pixels.")
     size_multiple: int = Field(32, gt=0, description="The input's height and width are multiples of this.")
+    conf: float = Field(default=0.25, ge=0, le=1, description="The default score threshold.")
+    min_scale: float | None = Field(
+        default=1 / 3, gt=0, description="Images that would be shrunk more are tiled. Null: never tile by default."
+    )
     precision: Precision = "fp32"
     provenance: dict[str, JsonValue] = Field(default_factory=dict, description="Data, terms, training and scores.")
 

@@ -36,7 +36,7 @@ def run(args: Namespace) -> int:
         opening_s = time.perf_counter() - began
         image = args.image.read_bytes() if args.image else _made_up_frame()
         began = time.perf_counter()
-        first = detector(image, **vars(options))
+        first = detector(image, options)
         report: dict[str, Any] = {
             "model": detector.manifest.name,
             "backend": detector.backend,
@@ -71,7 +71,7 @@ def _latency(detector: Detector, image: bytes, options: Options, seconds: float)
     calls = []
     for data in _repeated(image, seconds):
         began = time.perf_counter()
-        stages = detector(data, **vars(options)).timing_ms
+        stages = detector(data, options).timing_ms
         calls.append({**stages, "total": 1e3 * (time.perf_counter() - began)})
     return {
         stage: {f"p{share}": float(np.percentile([call[stage] for call in calls], share)) for share in PERCENTILES}

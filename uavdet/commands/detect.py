@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
@@ -15,7 +15,8 @@ import orjson
 from tqdm import tqdm
 
 from uavdet.cli import add_model_arguments, add_option_arguments, open_detector, options_from
-from uavdet.commands.runners import LocalRunner, RemoteRunner, Result, Runner
+from uavdet.commands.runners import LocalRunner, RemoteRunner, Runner
+from uavdet.detections import Detections
 from uavdet.draw import annotate
 from uavdet.errors import ImageError, LimitError, OptionError, UavdetError
 from uavdet.media import video
@@ -67,7 +68,7 @@ def _open_runner(args: Namespace, options: Options, report: _Report) -> Iterator
         yield RemoteRunner(args.server)
         return
     with open_detector(args) as detector:
-        detector.check(options)
+        detector.resolve(options)
         report.note(f"{detector.manifest.name}: {detector.backend}, {detector.precision}, {detector.device}")
         yield LocalRunner(detector)
 
@@ -90,11 +91,10 @@ class _Task:
             with self.report.catching(source.path):
                 if isinstance(result, UavdetError):
                     raise result
-                if self.out:
-                    target = output_path(source, self.out)
-                    write_picture(target, annotate(read_image(source.path), result))
-                    result["annotated"] = _text(target)
-                self.report.result(source.path, result)
+                target = output_path(source, self.out) if self.out else None
+                if target:
+                    write_picture(target, annotate(read_image(source.path), result.to_dict()))
+                self.report.result(source.path, result, target)
             yield source
 
     def _videos(self, sources: list[Source]) -> Iterator[Source]:
@@ -106,17 +106,17 @@ class _Task:
 
     def _video(self, source: Source, stack: ExitStack) -> None:
         # As on the server's streams, frames are tiled only when a side is given.
-        options = replace(self.options, tile="off") if self.options.tile == "auto" else self.options
-        info, writer = video.read_info(source.path), None
+        options = self.options.updated(tile="off") if self.options.tile == "auto" else self.options
+        info = video.read_info(source.path)
+        target = output_path(source, self.out) if self.out else None
+        writer = None
         progress = stack.enter_context(_progress(info.frames, "frame"))
         for result, pixels in self.runner.video(source.path, options, with_pixels=self.out is not None):
-            if self.out and pixels is not None:
+            if target and pixels is not None:
                 if writer is None:
-                    target = output_path(source, self.out)
                     writer = stack.enter_context(video_writer(target, info.rate or _DEFAULT_RATE))
-                writer.write(annotate(pixels, result), result["time_s"])
-                result["annotated"] = _text(target)
-            self.report.result(source.path, result)
+                writer.write(annotate(pixels, result.to_dict()), result.time_s or 0)
+            self.report.result(source.path, result, target)
             progress.update()
 
 
@@ -131,8 +131,8 @@ class _Report:
         self._as_json = as_json
         self.faults = 0
 
-    def result(self, path: Path, result: Result) -> None:
-        line = orjson.dumps({"source": _text(path)} | result).decode() if self._as_json else _describe(path, result)
+    def result(self, path: Path, found: Detections, annotated: Path | None) -> None:
+        line = (_as_json if self._as_json else _as_text)(path, found, annotated)
         with tqdm.external_write_mode() if sys.stdout.isatty() else nullcontext():
             print(line, flush=True)
 
@@ -152,12 +152,21 @@ class _Report:
         tqdm.write(text, sys.stderr)
 
 
-def _describe(path: Path, result: Result) -> str:
-    place = f"{path} frame {result['frame']} ({result['time_s']:.2f} s)" if "frame" in result else str(path)
-    line = f"{place}: {_counted(item['label'] for item in result['detections']) or 'nothing found'}"
-    if result["truncated"]:
+def _as_json(path: Path, found: Detections, annotated: Path | None) -> str:
+    result = {"source": _text(path)} | found.to_dict()
+    if annotated:
+        result["annotated"] = _text(annotated)
+    return orjson.dumps(result).decode()
+
+
+def _as_text(path: Path, found: Detections, annotated: Path | None) -> str:
+    place = str(path) if found.frame is None else f"{path} frame {found.frame} ({found.time_s:.2f} s)"
+    line = f"{place}: {_counted(found.labels) or 'nothing found'}"
+    if found.truncated:
         line += ", and more past --max-detections"
-    return f"{line} -> {result['annotated']}" if "annotated" in result else line
+    if found.damaged:
+        line += ", in a damaged picture"
+    return f"{line} -> {annotated}" if annotated else line
 
 
 def _counted(names: Iterable[str]) -> str:

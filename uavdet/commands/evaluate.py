@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import sys
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -29,13 +28,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    options = replace(options_from(args), classes=None)  # --classes names the data set's
+    options = options_from(args)
+    classes, options = options.classes, options.updated(classes=None)  # --classes names the data set's
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)  # fail before the long part
     dataset = datasets.load(args.dataset, args.split)
     print(dataset.summary(), file=sys.stderr)
-    if args.classes:
-        dataset = dataset.only(_names(args.classes, dataset))
+    if classes:
+        dataset = dataset.only(_names(classes, dataset))
     with open_detector(args) as detector:
         evaluation.match_classes(dataset, detector.manifest.classes)
         results = detector.stream([sample.path for sample in dataset.samples], options)

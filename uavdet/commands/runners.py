@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
+from uavdet.detections import Detections
 from uavdet.errors import ImageError, LimitError, UavdetError
 from uavdet.media.images import Pixels, read_bytes
 from uavdet.media.video import read_frames
@@ -15,57 +15,42 @@ from uavdet.options import Options
 
 if TYPE_CHECKING:
     from uavdet.detector import Detector
-    from uavdet.media.decoder import Frame
-
-Result = dict[str, Any]  # the JSON object that every interface returns
 
 
 class Runner(Protocol):
-    def images(self, paths: Sequence[Path], options: Options) -> Iterator[Result | UavdetError]:
+    def images(self, paths: Sequence[Path], options: Options) -> Iterator[Detections | UavdetError]:
         """Each file's result, or its fault."""
 
-    def video(self, path: Path, options: Options, *, with_pixels: bool) -> Iterator[tuple[Result, Pixels | None]]:
-        """Each frame's result, with `frame` and `time_s`. A damaged file gives what it can, then an ImageError."""
+    def video(self, path: Path, options: Options, *, with_pixels: bool) -> Iterator[tuple[Detections, Pixels | None]]:
+        """Each frame's result. A damaged file gives what it can, then an ImageError."""
 
 
 class LocalRunner:
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
 
-    def images(self, paths: Sequence[Path], options: Options) -> Iterator[Result | UavdetError]:
-        for found in self._detector.stream(paths, options):
-            yield found if isinstance(found, UavdetError) else found.to_dict()
+    def images(self, paths: Sequence[Path], options: Options) -> Iterator[Detections | UavdetError]:
+        return self._detector.stream(paths, options)
 
-    def video(self, path: Path, options: Options, *, with_pixels: bool) -> Iterator[tuple[Result, Pixels | None]]:
-        waiting: deque[Frame] = deque()
-
-        def pictures() -> Iterator[Pixels]:
-            for frame in read_frames(path):
-                waiting.append(frame)
-                yield frame.pixels
-
-        for found in self._detector.stream(pictures(), options):
-            if isinstance(found, UavdetError):
-                raise found
-            frame = waiting.popleft()
-            result = {"frame": frame.index, "time_s": round(frame.time_s, 4), **found.to_dict()}
-            yield result, frame.pixels if with_pixels else None
+    def video(self, path: Path, options: Options, *, with_pixels: bool) -> Iterator[tuple[Detections, Pixels | None]]:
+        for frame, found in self._detector.video(path, options):
+            yield found, frame.pixels if with_pixels else None
 
 
 class RemoteRunner:
     def __init__(self, url: str) -> None:
         self._url, self._api_key = url, os.environ.get("UAVDET_API_KEY") or None
 
-    def images(self, paths: Sequence[Path], options: Options) -> Iterator[Result | UavdetError]:
+    def images(self, paths: Sequence[Path], options: Options) -> Iterator[Detections | UavdetError]:
         from uavdet.client import detect_image
 
         for path in paths:
             try:
-                yield detect_image(self._url, read_bytes(path), options, self._api_key)
+                yield Detections.from_dict(detect_image(self._url, read_bytes(path), options, self._api_key))
             except (ImageError, LimitError) as error:
                 yield error
 
-    def video(self, path: Path, options: Options, *, with_pixels: bool) -> Iterator[tuple[Result, Pixels | None]]:
+    def video(self, path: Path, options: Options, *, with_pixels: bool) -> Iterator[tuple[Detections, Pixels | None]]:
         from uavdet.client import stream_video
 
         frames, fault = read_frames(path), None
@@ -73,8 +58,9 @@ class RemoteRunner:
             if "detail" in result:
                 fault = fault or result["detail"]
             elif with_pixels:  # decoded here too, as only boxes come back
-                yield result, next((frame.pixels for frame in frames if frame.index >= result["frame"]), None)
+                pixels = next((frame.pixels for frame in frames if frame.index >= result["frame"]), None)
+                yield Detections.from_dict(result), pixels
             else:
-                yield result, None
+                yield Detections.from_dict(result), None
         if fault:
             raise ImageError(fault)

@@ -19,6 +19,11 @@ class View(NamedTuple):
     region: Region
     placement: Placement
 
+    @property
+    def scale(self) -> float:
+        """Network pixels for each image pixel."""
+        return max(self.placement.resized) / max(self.region.size)
+
 
 class Pass(NamedTuple):
     """One row of a batch."""

@@ -46,7 +46,8 @@ class Job:
         truncated = found.truncated or len(found.scores) > self.max_detections
         boxes, scores, class_ids, _ = found.take(slice(self.max_detections))
         timing_ms = {"decode": 1e3 * self.decode_s, "detect": 1e3 * (self.detect_s + time.perf_counter() - began)}
-        return Detections(boxes, scores, class_ids, self.class_names, *self.views[0].region.size, truncated, timing_ms)
+        size, scale = self.views[0].region.size, self.views[-1].scale
+        return Detections(boxes, scores, class_ids, self.class_names, *size, truncated, timing_ms, scale)
 
 
 def _in_image(found: Found, view: View) -> Found:

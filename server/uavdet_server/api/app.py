@@ -85,7 +85,7 @@ def _add_socket_routes(api: FastAPI, service: Service) -> None:
     async def stream(socket: WebSocket) -> None:
         try:
             parameters = stream_parameters(socket.scope["query_string"], service.live_options)
-            service.detector.check(parameters.options)
+            service.detector.resolve(parameters.options)
         except OptionError as error:
             await socket.send_denial_response(error_response(error))
             return

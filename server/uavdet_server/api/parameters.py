@@ -1,23 +1,15 @@
 """Query strings to options. They are read here and cached: a framework's validation would show on a GPU."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 from urllib.parse import parse_qsl
 
 from uavdet.errors import OptionError
-from uavdet.options import Options, parse_classes, parse_tile
+from uavdet.options import Options
 
 VIDEO_FORMATS = ("h264", "hevc", "mpegts")
 
-_OPTIONS: dict[str, Callable[[str], Any]] = {
-    "conf": float,
-    "iou": float,
-    "classes": parse_classes,
-    "max_detections": int,
-    "tile": parse_tile,
-}
+_OPTIONS = Options.model_fields
 _SWITCH = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -57,16 +49,7 @@ def _read(query: bytes, *known: str) -> dict[str, str]:
 
 
 def _options(given: dict[str, str], defaults: Options) -> Options:
-    values = {}
-    for name in given.keys() & _OPTIONS.keys():
-        try:
-            values[name] = _OPTIONS[name](given[name])
-        except OptionError:
-            raise
-        except ValueError:
-            kind = "a whole number" if _OPTIONS[name] is int else "a number"
-            raise OptionError(f"{name} must be {kind}, not {given[name][:40]!r}") from None
-    return replace(defaults, **values)
+    return defaults.updated(**{name: given[name] for name in given.keys() & _OPTIONS.keys()})
 
 
 def _switch(given: dict[str, str], name: str, default: bool) -> bool:

@@ -46,7 +46,7 @@ class DetectRoute:
 
     async def _detect(self, request: Request, chunks: list[bytes]) -> Outcome:
         options = detect_options(request.scope["query_string"], self._service.still_options)
-        self._service.detector.check(options)
+        self._service.detector.resolve(options)
         content_type = request.headers.get("content-type", "")
         is_form = content_type.lower().startswith("multipart/")
         await self._receive(request, chunks, MAX_BYTES + _FORM_ALLOWANCE * is_form)
