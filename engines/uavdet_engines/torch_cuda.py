@@ -11,7 +11,7 @@ from uavdet_engines.network import Shape
 
 
 class TorchNetwork:
-    capturable = True
+    capturable = False  # each step is a graph already: torch's allocator must know of a capture, so torch makes it
 
     def __init__(self, module: nn.Module, *, half: bool) -> None:
         if not torch.cuda.is_available():
@@ -31,12 +31,20 @@ class TorchNetwork:
         tensor = _borrow(source, shape, "|u1")
         results = [_borrow(*target, "<f4") for target in zip(targets, self.output_shapes(shape), strict=True)]
         queue = torch.cuda.ExternalStream(stream)  # type: ignore[no-untyped-call]
-        scratch = torch.cuda.MemPool()  # a graph replays the same addresses, so nothing else may be given them
+
+        def enqueue() -> None:
+            for result, output in zip(results, self._forward(tensor), strict=True):
+                result.copy_(output)
+
+        with torch.cuda.stream(queue):
+            enqueue()  # libraries set themselves up on a stream's first use, which cannot be captured
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=queue, capture_error_mode="thread_local"):
+            enqueue()
 
         def step() -> None:
-            with torch.cuda.stream(queue), torch.cuda.use_mem_pool(scratch):
-                for result, output in zip(results, self._forward(tensor), strict=True):
-                    result.copy_(output)
+            with torch.cuda.stream(queue):
+                graph.replay()
 
         return step
 
