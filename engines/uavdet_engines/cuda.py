@@ -100,6 +100,12 @@ class SideStream:
         finally:
             self._driver.cuCtxPopCurrent()
 
+    def download(self, address: int, shape: Shape) -> NDArray[np.uint8]:
+        array = np.empty(shape, np.uint8)
+        with self.use() as stream:
+            unwrap(self._driver.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, stream))
+        return array
+
 
 class Gpu:
     """The primary context, current on the thread that made this, and one stream.
@@ -118,8 +124,10 @@ class Gpu:
         self._uploading: list[NDArray[Any]] = []
 
     def close(self) -> None:
+        self._uploading.clear()
         del self._stream
-        self._context.pop()  # left pushed, it would abort the process at exit
+        self._context.detach()  # releases the primary context; pycuda's destructor would call cuCtxDetach instead
+        self._driver.cuCtxPopCurrent()  # detach takes it off pycuda's stack, but not off the driver's
 
     @contextmanager
     def checked(self) -> Iterator[None]:

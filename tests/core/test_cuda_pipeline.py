@@ -1,5 +1,6 @@
 """The CUDA pipeline's own logic, with its kernels compiled for the host. test_gpu.py runs it on a GPU."""
 
+import sys
 import threading
 
 import numpy as np
@@ -18,7 +19,7 @@ from uavdet_engines.errors import EngineError
 @pytest.fixture
 def network(host_gpu, monkeypatch):
     monkeypatch.setattr(cuda, "Gpu", lambda: host_gpu)
-    monkeypatch.setattr(pipeline, "open_decoder", lambda _: None)
+    monkeypatch.setitem(sys.modules, "nvidia.nvimgcodec", None)
     return PatchNetwork()
 
 

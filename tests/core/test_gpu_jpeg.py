@@ -4,66 +4,103 @@ import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
-import cv2
 import numpy as np
 import pytest
+import simplejpeg
 
 from support.scenes import encode, scene
+from uavdet.errors import ImageError
 from uavdet.media.images import read_header
 from uavdet.pipeline.cuda.jpeg import open_decoder
 from uavdet.pipeline.interface import Encoded
-from uavdet_engines.errors import EngineError
+from uavdet_engines.errors import UnavailableError
+
+NOISE = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
+
+
+def lenient(data, kinds):
+    """Paints what is lost grey, and says nothing."""
+    return simplejpeg.decode_jpeg(data, strict=False)
 
 
 @pytest.fixture
 def open_with(host_gpu, monkeypatch):
-    def open_with(flags, reused=None):
-        def decode(data, *, image, params, cuda_stream):
-            if flags is None:
-                return None
-            if reused is not None:
-                reused.append(image)
-            pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-            interface = {"data": (pixels.ctypes.data, False)}
-            return SimpleNamespace(shape=pixels.shape, pixels=pixels, __cuda_array_interface__=interface)
+    def open_with(read=lenient, reused=None):
+        def make_decoder(device, *, backends, **_):
+            def decode(data, *, image, params, cuda_stream):
+                if reused is not None:
+                    reused.append(image)
+                pixels = read(data, backends)
+                if pixels is None:
+                    return None
+                interface = {"data": (pixels.ctypes.data, False)}
+                return SimpleNamespace(shape=pixels.shape, pixels=pixels, __cuda_array_interface__=interface)
 
-        library = SimpleNamespace(
-            DecodeParams=dict,
-            Backend=str,
-            BackendKind=SimpleNamespace(HW_GPU_ONLY=1, HYBRID_CPU_GPU=2),
-            Decoder=lambda *_, **__: SimpleNamespace(decode=decode),
-        )
+            return SimpleNamespace(decode=decode)
+
+        kinds = SimpleNamespace(HW_GPU_ONLY="hardware", HYBRID_CPU_GPU="hybrid")
+        library = SimpleNamespace(DecodeParams=dict, Backend=str, BackendKind=kinds, Decoder=make_decoder)
         monkeypatch.setitem(sys.modules, "nvidia", SimpleNamespace(nvimgcodec=library))
-        monkeypatch.setattr(host_gpu, "side_stream", lambda: SimpleNamespace(use=nullcontext), raising=False)
+        side = SimpleNamespace(use=nullcontext, download=lambda *where: host_gpu.download(*where, np.uint8))
+        monkeypatch.setattr(host_gpu, "side_stream", lambda: side, raising=False)
         return open_decoder(host_gpu)
 
     return open_with
 
 
-def encoded(kind):
-    data = encode(scene(320, 240, []), kind)
+def encoded(data):
     return Encoded(data, read_header(data))
 
 
-def test_a_decoder_that_cannot_decode_counts_as_missing(open_with):
-    assert open_with(None) is None
+def wrong_when_large(data, kinds):
+    pixels = lenient(data, kinds)
+    return 255 - pixels if pixels.size > 3_000_000 else pixels
 
 
-def test_a_decoder_that_swaps_colours_is_refused(open_with):
-    with pytest.raises(EngineError, match="decodes wrongly"):
-        open_with(cv2.IMREAD_COLOR_BGR)
+def leaves_old_pixels(data, kinds):
+    pixels = lenient(data, kinds)
+    if (pixels[-1] == 128).all():
+        pixels[-1, -320:] = NOISE[0]
+    return pixels
+
+
+@pytest.mark.parametrize(
+    ("read", "cause"),
+    [(lambda *_: None, "needs nvJPEG"), (wrong_when_large, "1920x1080 wrongly"), (leaves_old_pixels, "hides the loss")],
+)
+def test_a_faulty_decoder_counts_as_missing(open_with, read, cause):
+    with pytest.raises(UnavailableError, match=cause):
+        open_with(read)
+
+
+def test_a_faulty_hardware_decoder_is_left_out(open_with):
+    decoder = open_with(lambda data, kinds: (leaves_old_pixels if "hardware" in kinds else lenient)(data, kinds))
+    assert decoder.decode(encoded(encode(NOISE)))
+
+
+@pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}, {"progressive": True}], ids=str)
+def test_lost_data_is_an_error_though_the_decoder_is_silent(open_with, options):
+    decoder, data = open_with(), encode(NOISE, **options)
+    assert decoder.decode(encoded(data))
+    half = len(data) // 2
+    for rest in (data[-2:], data[half + 1400 :]):
+        with pytest.raises(ImageError, match="cut off or damaged"):
+            decoder.decode(encoded(data[:half] + rest))
+
+
+def test_a_whole_picture_with_a_flat_corner_is_decoded(open_with):
+    assert open_with().decode(encoded(encode(scene(320, 240, []))))
 
 
 def test_other_formats_are_left_to_the_cpu(open_with):
-    assert open_with(cv2.IMREAD_COLOR_RGB).decode(encoded("PNG")) is None
+    assert open_with().decode(encoded(encode(NOISE, "PNG"))) is None
 
 
 def test_memory_is_reused_only_once_its_picture_is_dropped(open_with):
     reused = []
-    decoder = open_with(cv2.IMREAD_COLOR_RGB, reused)
-    first, second = decoder.decode(encoded("JPEG")), decoder.decode(encoded("JPEG"))
+    decoder, image = open_with(reused=reused), encoded(encode(NOISE))
+    held = [decoder.decode(image) for _ in range(4)]
     assert reused[-1] is None
-    memory = first.memory
-    del first
-    decoder.decode(encoded("JPEG"))
-    assert reused[-1] is memory is not second.memory
+    memory = held.pop().memory
+    decoder.decode(image)
+    assert reused[-1] is memory

@@ -59,8 +59,10 @@ def image_decoders() -> str:
 
 def gpu_jpeg_decoder() -> str:
     with closing(cuda.Gpu()) as gpu, gpu.checked():
-        if not gpu_jpeg.open_decoder(gpu):  # which compares it with the CPU
-            raise UnavailableError(f"nvImageCodec or its nvJPEG is missing, so the CPU decodes. {cuda.INSTALL}")
+        try:
+            gpu_jpeg.open_decoder(gpu)  # which compares it with the CPU
+        except UnavailableError as error:
+            raise UnavailableError(f"The CPU decodes, as {error}. {cuda.INSTALL}") from error
     return "nvImageCodec; gives the CPU's pixels"
 
 

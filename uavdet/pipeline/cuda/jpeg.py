@@ -1,27 +1,39 @@
 """JPEG decoding into device memory, with nvImageCodec, on the callers' threads."""
 
+import math
 import os
 import queue
 import weakref
 from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from uavdet.media.images import read_header, read_image
+from uavdet.errors import ImageError
+from uavdet.geometry import Size
+from uavdet.media import images
 from uavdet.pipeline.cuda.launches import DevicePixels
 from uavdet.pipeline.interface import Encoded
 from uavdet_engines.cores import usable_cores
 from uavdet_engines.cuda import Gpu, SideStream
-from uavdet_engines.errors import EngineError
+from uavdet_engines.errors import UnavailableError
 
 MAX_DECODERS = 4
 MIN_PIXELS = 128 * 128  # below this the CPU is done sooner
 REUSED_PIXELS, REUSED_IMAGES = 3840 * 2160, 16  # allocating costs about as much as decoding a video frame
+
+_BACKEND_CHOICES = (("HW_GPU_ONLY", "HYBRID_CPU_GPU"), ("HYBRID_CPU_GPU",))  # the first to pass the check is used
+_CHECKED_SIZES = (Size(640, 360), Size(1920, 1080))  # nvJPEG has another decoder from one megapixel up
+_LAST_PIXELS = (3, 16, 3)  # the bottom row of the last three blocks
+_END_MARKER = b"\xff\xd9"
+_SEQUENTIAL_FRAMES = (0xC0, 0xC1)
+_SCAN = 0xDA
+_RESTART_INTERVAL = 0xDD
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +43,15 @@ class DeviceImage:
 
 
 class GpuJpegDecoder:
-    def __init__(self, library: Any, gpu: Gpu) -> None:
+    def __init__(self, library: Any, kinds: Sequence[str], streams: Sequence[SideStream]) -> None:
         self._params = library.DecodeParams(apply_exif_orientation=False)  # the render kernel turns it for free
         self._spare: deque[Any] = deque(maxlen=REUSED_IMAGES)
-        self._count = min(usable_cores(), MAX_DECODERS)
+        self._count = len(streams)
         self._idle: queue.LifoQueue[tuple[Any, SideStream]] = queue.LifoQueue()
-        kinds = library.BackendKind
-        backends = [library.Backend(kinds.HW_GPU_ONLY), library.Backend(kinds.HYBRID_CPU_GPU)]
-        for _ in range(self._count):
+        backends = [library.Backend(getattr(library.BackendKind, kind)) for kind in kinds]
+        for stream in streams:
             decoder = library.Decoder(0, max_num_cpu_threads=1, backends=backends, options=":fancy_upsampling=1")
-            self._idle.put((decoder, gpu.side_stream()))
+            self._idle.put((decoder, stream))
 
     def decode(self, image: Encoded) -> DeviceImage | None:
         """None for what is left to the CPU, which either reads it or names the fault."""
@@ -48,15 +59,20 @@ class GpuJpegDecoder:
         if header.format != "JPEG" or header.mode == "CMYK" or header.stored.area < MIN_PIXELS:
             return None
         reusable = header.stored.area <= REUSED_PIXELS
-        try:
-            with self._borrow() as (decoder, side_stream), side_stream.use() as stream:
-                spare = self._take_spare() if reusable else None
-                decoded = decoder.decode(data, image=spare, params=self._params, cuda_stream=stream)
-        except (RuntimeError, ValueError):
-            return None
-        if decoded is None or decoded.shape != (header.stored.height, header.stored.width, 3):
-            return None
-        address = decoded.__cuda_array_interface__["data"][0]
+        with self._borrow() as (decoder, side_stream):
+            spare = self._take_spare() if reusable else None
+            try:
+                with side_stream.use() as stream:
+                    decoded = decoder.decode(data, image=spare, params=self._params, cuda_stream=stream)
+            except (RuntimeError, ValueError):
+                return None
+            if decoded is None or decoded.shape != (header.stored.height, header.stored.width, 3):
+                return None
+            address = decoded.__cuda_array_interface__["data"][0]
+            end = address + 3 * header.stored.area
+            last_pixels = side_stream.download(end - math.prod(_LAST_PIXELS), _LAST_PIXELS)
+        if _may_have_lost_data(data, last_pixels):
+            images.decode(data, header, reduction=8)  # raises if it has: libjpeg reports a loss, and nvJPEG need not
         result = DeviceImage(DevicePixels.of(address, header.stored, header.orientation), decoded)
         if reusable:
             weakref.finalize(result, self._spare.append, decoded)
@@ -85,20 +101,61 @@ class GpuJpegDecoder:
             yield
 
 
-def open_decoder(gpu: Gpu) -> GpuJpegDecoder | None:
-    """None without nvImageCodec, or without the nvJPEG that it needs. It is tried against the CPU first."""
+def open_decoder(gpu: Gpu) -> GpuJpegDecoder:
+    """A decoder that has been tried against the CPU's. Raises UnavailableError, with the cause, if there is none."""
     os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")  # or it lists each codec that we do not use as an error
     try:
         from nvidia import nvimgcodec
+    except ImportError as error:
+        raise UnavailableError("nvImageCodec is missing") from error
+    streams = [gpu.side_stream() for _ in range(min(usable_cores(), MAX_DECODERS))]
+    for kinds in _BACKEND_CHOICES:
+        try:
+            decoder = GpuJpegDecoder(nvimgcodec, kinds, streams)
+        except RuntimeError as error:
+            raise UnavailableError("nvImageCodec does not start; it needs nvJPEG") from error
+        fault = next(filter(None, (_fault(decoder, gpu, size) for size in _CHECKED_SIZES)), None)
+        if not fault:
+            return decoder
+    raise UnavailableError(f"nvImageCodec {fault}")
 
-        decoder = GpuJpegDecoder(nvimgcodec, gpu)
-    except (ImportError, RuntimeError):
-        return None
-    colours = np.random.default_rng(0).integers(0, 256, (9, 16, 3), np.uint8)
-    data = cv2.imencode(".jpg", cv2.resize(colours, (640, 360)))[1].tobytes()
-    decoded, expected = decoder.decode(Encoded(data, read_header(data))), read_image(data)
-    if decoded is None:
-        return None
-    if np.abs(gpu.download(decoded.pixels.origin, expected.shape, np.uint8) - expected.astype(int)).mean() > 2:
-        raise EngineError(f"nvImageCodec decodes wrongly on {gpu.name}. Uninstall it, and the CPU decodes.")
-    return decoder
+
+def _fault(decoder: GpuJpegDecoder, gpu: Gpu, size: Size) -> str | None:
+    random = np.random.default_rng(0)
+    colours = cv2.resize(random.integers(0, 232, (9, 16, 3), np.uint8), size)
+    grain = cv2.resize(random.integers(0, 24, (size.height // 4, size.width // 4), np.uint8), size)
+    data = cv2.imencode(".jpg", colours + grain[..., None])[1].tobytes()
+    header = images.read_header(data)
+    expected = images.decode(data, header)
+    for _ in range(2):  # fills both of nvJPEG's buffers, whose old pixels could hide a loss below
+        decoded = decoder.decode(Encoded(data, header))
+        if decoded is None:
+            return f"does not decode a JPEG of {size}; it needs nvJPEG"
+        if cv2.absdiff(gpu.download(decoded.pixels.origin, expected.shape, np.uint8), expected).mean() > 2:
+            return f"decodes a JPEG of {size} wrongly"
+    del decoded
+    with suppress(ImageError):
+        if decoder.decode(Encoded(data[: len(data) // 2] + _END_MARKER, header)):
+            return f"hides the loss of data from a JPEG of {size}"
+    return None
+
+
+def _may_have_lost_data(data: bytes, last_pixels: NDArray[np.uint8]) -> bool:
+    """A decoder that runs out of data repeats one block to the end. After a restart marker or scan, it recovers."""
+    first, second, _ = last_pixels  # the edge changes how the third one's colour is interpolated
+    return np.array_equal(first, second) or not _is_one_segment(data)
+
+
+def _is_one_segment(data: bytes) -> bool:
+    """Whether all the pixels are in one sequential scan with no restart markers."""
+    at, components = 2, None
+    while len(start := data[at : at + 10]) == 10 and start[0] == 0xFF:
+        marker = start[1]
+        if marker == _SCAN:
+            return start[4] == components
+        if marker == _RESTART_INTERVAL and any(start[4:6]):
+            return False
+        if marker in _SEQUENTIAL_FRAMES:
+            components = start[9]
+        at += 2 + int.from_bytes(start[2:4], "big")
+    return False

@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 from uavdet.geometry import Size
 from uavdet.media import images
 from uavdet.media.images import Pixels
-from uavdet.pipeline.cuda.jpeg import DeviceImage, open_decoder
+from uavdet.pipeline.cuda.jpeg import DeviceImage, GpuJpegDecoder, open_decoder
 from uavdet.pipeline.cuda.launches import Kernels, Selector
 from uavdet.pipeline.cuda.self_check import check_kernels
 from uavdet.pipeline.cuda.thread import GpuThread
 from uavdet.pipeline.interface import Encoded, Pass, View
 from uavdet.pipeline.nms import Found
 from uavdet_engines import cuda
+from uavdet_engines.errors import UnavailableError
 from uavdet_engines.network import DeviceNetwork
 
 KEPT_SHAPES = 16  # of batch and canvas; each holds buffers and a graph
@@ -33,8 +34,7 @@ class CudaPipeline:
         """`verify` is given a way to run the network, and raises if it does not trust the outputs."""
         self.batch = batch
         self._thread = GpuThread(partial(_open_device, open_network, verify))
-        self._jpeg, name = self._thread.call(lambda device: (device.jpeg, device.gpu.name))
-        self.device = name if self._jpeg else f"{name} (JPEG decoding on the CPU: nvImageCodec or nvJPEG is missing)"
+        self._jpeg, self.device = self._thread.call(lambda device: (device.jpeg, device.name))
 
     def load(self, image: Encoded | Pixels, views: Sequence[View]) -> DeviceImage | Pixels:
         if not isinstance(image, Encoded):
@@ -77,7 +77,12 @@ class _Device:
     def __init__(self, kernels: Kernels, network: DeviceNetwork) -> None:
         self.gpu, self._kernels, self._network = kernels.gpu, kernels, network
         self._steps: dict[tuple[int, Size], _Step] = {}
-        self.jpeg = open_decoder(self.gpu)
+        self.name = self.gpu.name
+        self.jpeg: GpuJpegDecoder | None = None
+        try:
+            self.jpeg = open_decoder(self.gpu)
+        except UnavailableError as error:
+            self.name += f" (JPEG decoding on the CPU: {error})"
 
     def run(self, passes: Sequence[Pass]) -> list[Found]:
         canvas = passes[0].view.placement.canvas
