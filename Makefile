@@ -27,7 +27,6 @@ gpu-test: $(VENV)/.with-dev $(VENV)/.with-$(GPU_EXTRAS)
 	@$(BIN)/python -c "import sys; from uavdet.cli import run_command; from uavdet_engines import cuda; \
 		sys.exit(run_command(lambda: print(cuda.describe().name) or 0))"
 	$(BIN)/pytest -m gpu
-	$(BIN)/python -m benchmarks.compare --device gpu
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

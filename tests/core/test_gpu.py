@@ -10,22 +10,35 @@ from PIL import Image, ImageOps
 
 from support.scenes import encode, share_found
 from uavdet import Detector
+from uavdet.artifacts.parity import made_up_frame
 from uavdet.errors import ImageError
+from uavdet.geometry import Size
 from uavdet.media.images import read_image
 from uavdet_engines.errors import UnavailableError
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("needs_gpu")]
+MODEL = "fa-n"  # which takes the made-up frames' blocks for cars
+
+
+@pytest.fixture(scope="module")
+def frames(tmp_path_factory):
+    """On each side of one megapixel, where nvJPEG changes its decoder."""
+    folder = tmp_path_factory.mktemp("frames")
+    for seed in range(12):
+        picture = Image.fromarray(made_up_frame(Size(640, 360), seed)).resize((1280, 720) if seed % 2 else (1920, 1080))
+        picture.save(folder / f"{seed:02}.jpg", quality=92)
+    return sorted(folder.iterdir())
 
 
 @pytest.fixture(scope="module")
 def cpu():
-    return Detector(backend="onnxruntime", precision="fp32")
+    return Detector(MODEL, backend="onnxruntime", precision="fp32")
 
 
 @pytest.fixture(scope="module", params=["tensorrt", "torch-cuda", "onnxruntime-cuda"])
 def gpu(request):
     try:
-        detector = Detector(backend=request.param)
+        detector = Detector(MODEL, backend=request.param)
     except UnavailableError as error:
         pytest.skip(str(error))
     with detector:
@@ -78,12 +91,19 @@ def test_tiles(gpu, cpu, frames):
     assert_agree(cpu(data), gpu(data))
 
 
-@pytest.mark.parametrize("ending", [b"", b"\xff\xd9"])
-def test_a_cut_off_jpeg_is_an_error_and_the_next_is_right(gpu, cpu, frames, ending):
-    data = frames[0].read_bytes()
-    with pytest.raises(ImageError, match="cut off"):
-        gpu(data[: len(data) // 2] + ending)
-    assert_agree(cpu(data), gpu(data))
+@pytest.mark.parametrize("frame", [0, 1], ids=["1080p", "720p"])
+@pytest.mark.parametrize("options", [{}, {"optimize": True}, {"restart_marker_rows": 1}], ids=str)
+def test_a_jpeg_that_lost_data_is_an_error_and_the_next_is_right(gpu, cpu, frames, frame, options):
+    data = encode(read_image(frames[frame]), quality=92, **options)
+    half = len(data) // 2
+    for rest in (b"", data[-2:], data[half + 8192 :]):
+        assert_agree(cpu(data), gpu(data))
+        with pytest.raises(ImageError, match="cut off"):
+            gpu(data[:half] + rest)
+
+
+def test_the_gpu_decodes_jpeg(gpu):
+    assert "on the CPU" not in gpu.device
 
 
 def test_many_shapes_leave_the_pipeline_sound(gpu, cpu, frames):
@@ -93,7 +113,8 @@ def test_many_shapes_leave_the_pipeline_sound(gpu, cpu, frames):
 
 
 def test_a_program_that_never_closes_exits_cleanly(gpu, frames):
-    program = f"import uavdet; d = uavdet.Detector(backend={gpu.backend!r}); print(len(d({str(frames[0])!r})))"
+    detector = f"uavdet.Detector({MODEL!r}, backend={gpu.backend!r})"
+    program = f"import uavdet; d = {detector}; print(len(d({str(frames[0])!r})))"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0
     assert not any(sign in done.stderr for sign in ("PyCUDA", "Traceback", "Warning"))

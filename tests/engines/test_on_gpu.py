@@ -36,7 +36,10 @@ def test_boxes_match_the_cpus_as_shapes_and_batches_alternate(gpu, cache, backen
     skip_without(backend, gpu)
     frames = [doctor_checks.frame(Size(*size)) for size in [(1280, 720), (1280, 1024), (1024, 1280)]]
     cases = [(frame, tile) for frame in frames for tile in ("off", 640)]
-    with Detector(backend=backend) as detector, Detector(backend="onnxruntime", precision="fp32") as cpu:
+    with (
+        Detector("fa-n", backend=backend) as detector,
+        Detector("fa-n", backend="onnxruntime", precision="fp32") as cpu,
+    ):
         expected = [cpu(frame, tile=tile, conf=0.1) for frame, tile in cases]
         for (frame, tile), truth in zip(cases * 2, expected * 2, strict=True):
             assert share_found(truth, detector(frame, tile=tile, conf=0.1), min_score=0.2, min_iou=0.5) >= 0.95
