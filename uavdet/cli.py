@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 from uavdet.artifacts.catalog import BACKENDS, DEFAULT_MODEL, PRECISIONS, bundled_names
 from uavdet.errors import OptionError, UavdetError
 from uavdet.options import Options
-from uavdet_engines.errors import EngineError
 
 if TYPE_CHECKING:
     from uavdet.detector import Detector
@@ -57,7 +56,7 @@ def options_from(args: Namespace) -> Options:
 
 
 def run_command(main: Callable[[], int]) -> int:
-    """Run `main`, and turn what a user can mend into a line on stderr and an exit status."""
+    """Run `main`, and turn what a user can fix into a line on stderr and an exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # class and file names may not fit the locale
     warnings.filterwarnings("ignore", "Image size .* decompression bomb")  # Pillow's, for stills within our own limit
@@ -75,7 +74,7 @@ def run_command(main: Callable[[], int]) -> int:
         return _fail(f'This needs {error.name}. In the uavdet folder, run: pip install ".[{extra}]"')
     except OptionError as error:
         return _fail(error, status=2)
-    except (UavdetError, EngineError) as error:
+    except UavdetError as error:
         return _fail(error)
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else error)

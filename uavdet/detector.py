@@ -11,16 +11,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from uavdet import inputs
 from uavdet.artifacts.catalog import DEFAULT_MODEL
 from uavdet.backends.select import open_backend
 from uavdet.detections import Detections
 from uavdet.errors import ImageError, LimitError, OptionError, UavdetError
 from uavdet.frames import FrameStep
 from uavdet.geometry import Size
-from uavdet.media import images
+from uavdet.inputs import Image
+from uavdet.media.images import Pixels, read_header
 from uavdet.media.video import read_frames
+from uavdet.names import class_key
 from uavdet.options import Options
 from uavdet.pipeline import tiling
 from uavdet.pipeline.interface import Encoded, Pass, View
@@ -32,8 +34,6 @@ if TYPE_CHECKING:
     from uavdet.media.decoder import Frame
 
 _SCALE_TOLERANCE = 0.9
-
-Image = str | Path | bytes | NDArray[Any]  # a file, its contents, or H x W x 3 RGB
 
 
 class Detector:
@@ -53,29 +53,63 @@ class Detector:
     ) -> None:
         opened = open_backend(model, size, backend, precision)
         self._pipeline = opened.pipeline
-        self.manifest, self.framing, self.batch = opened.manifest, opened.framing, opened.pipeline.batch
-        self.backend, self.precision, self.device = opened.name, opened.precision, opened.device
+        self.manifest = opened.manifest
+        self.framing = opened.framing
+        self.batch = opened.pipeline.batch
+        self.backend = opened.name
+        self.precision = opened.precision
+        self.device = opened.device
 
-    def __call__(self, image: Image, options: Options | None = None, **keywords: Any) -> Detections:
-        """The objects in one image. The keywords are the fields of `Options`, and override `options`."""
-        job = self.prepare(image, _merged(options, keywords))
+    def __call__(
+        self, image: Image, options: Options | None = None, *, bgr: bool = False, **keywords: Any
+    ) -> Detections:
+        """The objects in one image. The keywords are the fields of `Options`, and override `options`.
+
+        An array is RGB, or OpenCV's BGR with `bgr=True`.
+        """
+        job = self.prepare(image, _merged(options, keywords), bgr=bgr)
         while job.remaining:
             self.advance([job])
         return job.result()
 
     def stream(
-        self, sources: Iterable[Image], options: Options | None = None, **keywords: Any
+        self, images: Iterable[Image], options: Options | None = None, *, bgr: bool = False, **keywords: Any
     ) -> Iterator[Detections | UavdetError]:
         """A result for each image in order, or the error that it met. Decodes ahead, and batches on a GPU."""
-        options = self.resolve(_merged(options, keywords))
-        sources = iter(sources)
+        return self._stream(inputs.snapshots(images), self.resolve(_merged(options, keywords)), bgr=bgr)
+
+    def video(
+        self, path: str | Path, options: Options | None = None, **keywords: Any
+    ) -> Iterator[tuple[Frame, Detections]]:
+        """Each frame of a video file, with its objects. A damaged file gives what it can, then an ImageError."""
+        step = FrameStep(self.resolve(_merged(options, keywords)))
+        return self.run_frames(read_frames(path), step)
+
+    def run_frames(self, frames: Iterable[Frame], step: FrameStep) -> Iterator[tuple[Frame, Detections]]:
+        """Take every frame through the network and `step`."""
+        waiting: deque[Frame] = deque()
+
+        def pictures() -> Iterator[Pixels]:
+            for frame in frames:
+                waiting.append(frame)
+                yield frame.pixels
+
+        for found in self._stream(pictures(), step.options):
+            if isinstance(found, UavdetError):
+                raise found
+            frame = waiting.popleft()
+            yield frame, step.finish(found, frame.pixels, frame.index, frame.time_s)
+
+    def _stream(
+        self, images: Iterator[Image], options: Options, *, bgr: bool = False
+    ) -> Iterator[Detections | UavdetError]:
         ahead: deque[Future[Job]] = deque()
         failure: UavdetError | None = None
         with ThreadPoolExecutor(min(self.batch, usable_cores()), "uavdet-decode") as decoders:
             while True:
                 try:
-                    for image in islice(sources, 2 * self.batch - len(ahead)):
-                        ahead.append(decoders.submit(self.prepare, image, options))
+                    for image in islice(images, 2 * self.batch - len(ahead)):
+                        ahead.append(decoders.submit(self.prepare, image, options, bgr=bgr))
                 except UavdetError as error:  # a video that breaks off still gets its earlier frames answered
                     failure = error
                 if not ahead:
@@ -93,24 +127,6 @@ class Detector:
             self.advance([job, *(other.result() for other in others if other.done() and not other.exception())])
         return job.result()
 
-    def video(
-        self, path: str | Path, options: Options | None = None, **keywords: Any
-    ) -> Iterator[tuple[Frame, Detections]]:
-        """Each frame of a video file, with its objects. A damaged file gives what it can, then an ImageError."""
-        step = FrameStep(self.resolve(_merged(options, keywords)))
-        waiting: deque[Frame] = deque()
-
-        def pictures() -> Iterator[images.Pixels]:
-            for frame in read_frames(path):
-                waiting.append(frame)
-                yield frame.pixels
-
-        for found in self.stream(pictures(), step.options):
-            if isinstance(found, UavdetError):
-                raise found
-            frame = waiting.popleft()
-            yield frame, step.finish(found, frame.pixels, frame.index, frame.time_s)
-
     def resolve(self, options: Options) -> Options:
         """`options` with the model's own threshold filled in. Refuses options that do not fit the model."""
         return options.updated(conf=self._selection(options).conf)
@@ -125,18 +141,13 @@ class Detector:
             f"{self.manifest.name} needs {least:.0%}: small objects will be missed. Use tile=auto, or a larger size"
         )
 
-    def prepare(self, image: Image, options: Options) -> Job:
+    def prepare(self, image: Image, options: Options, *, bgr: bool = False) -> Job:
         """Decode an image and plan its passes, without waiting for the network."""
         began = time.perf_counter()
         selection = self._selection(options)
-        source: Encoded | images.Pixels
-        if isinstance(image, str | Path | bytes | bytearray | memoryview):
-            data = images.read_bytes(image)
-            source = Encoded(data, images.read_header(data))
-            size = source.header.size
-        else:
-            source = images.as_pixels(np.asarray(image))
-            size = Size(source.shape[1], source.shape[0])
+        loaded = inputs.load(image, bgr=bgr)
+        source = Encoded(loaded, read_header(loaded)) if isinstance(loaded, bytes) else loaded
+        size = source.header.size if isinstance(source, Encoded) else Size(source.shape[1], source.shape[0])
         regions = tiling.plan(size, options.tile, self.framing)
         views = [View(region, self.framing.place(region.size)) for region in regions]
         picture = self._pipeline.load(source, views)
@@ -144,28 +155,32 @@ class Detector:
         return Job(picture, views, selection, options.max_detections, self.manifest.classes, decode_s)
 
     def advance(self, jobs: Sequence[Job]) -> None:
-        """Run one batch of passes, dealt in turn from `jobs`. The first unfinished job always gets one."""
+        """Run one batch of passes, taken in turn from `jobs`. The first unfinished job always gets one."""
         began = time.perf_counter()
-        dealt = list(islice(_deal(jobs), self.batch))
-        if not dealt:
+        passes = list(islice(_round_robin(jobs), self.batch))
+        if not passes:
             return
-        del dealt[1 << len(dealt).bit_length() - 1 :]  # a power of two: a GPU keeps a graph for each batch size
-        for (job, _), found in zip(dealt, self._pipeline.run([row for _, row in dealt]), strict=True):
+        passes = passes[: _power_of_two_within(len(passes))]  # a GPU keeps a graph for each batch size
+        for (job, _), found in zip(passes, self._pipeline.run([row for _, row in passes]), strict=True):
             job.record(found)
-        for job in {job for job, _ in dealt}:
+        for job in {job for job, _ in passes}:
             job.detect_s += time.perf_counter() - began
 
     def _selection(self, options: Options) -> Selection:
-        names = self.manifest.classes
-        wanted = np.full(len(names), options.classes is None)
+        wanted = np.full(len(self.manifest.classes), options.classes is None)
         for name in options.classes or ():
-            if name in names:
-                wanted[names.index(name)] = True
-            elif name in (ids := [str(class_id) for class_id in range(len(names))]):
-                wanted[ids.index(name)] = True
-            else:
-                raise OptionError(f"{self.manifest.name} has no class {name!r}. It has: {', '.join(names)}")
-        return Selection(self.manifest.conf if options.conf is None else options.conf, options.iou, wanted)
+            wanted[self._class_id(name)] = True
+        conf = self.manifest.conf if options.conf is None else options.conf
+        return Selection(conf, options.iou, wanted)
+
+    def _class_id(self, name: str) -> int:
+        names = self.manifest.classes
+        if name in names:
+            return names.index(name)
+        for class_id, known in enumerate(names):
+            if class_key(name) == class_key(known) or name == str(class_id):
+                return class_id
+        raise OptionError(f"{self.manifest.name} has no class {name!r}. It has: {', '.join(names)}")
 
     def close(self) -> None:
         """Free the GPU now. Otherwise that happens with the detector's end, or the program's."""
@@ -182,15 +197,19 @@ def _merged(options: Options | None, keywords: dict[str, Any]) -> Options:
     return Options(**keywords) if options is None else options.updated(**keywords)
 
 
-def _deal(jobs: Sequence[Job]) -> Iterator[tuple[Job, Pass]]:
+def _power_of_two_within(count: int) -> int:
+    return 1 << (count.bit_length() - 1)
+
+
+def _round_robin(jobs: Sequence[Job]) -> Iterator[tuple[Job, Pass]]:
     """Passes that share the first one's canvas, one from each job in turn."""
-    turns = deque((job, 0) for job in jobs)
+    queue = deque((job, 0) for job in jobs)
     canvas = None
-    while turns:
-        job, ahead = turns.popleft()
+    while queue:
+        job, ahead = queue.popleft()
         if ahead < job.remaining:
             row = job.upcoming(ahead)
             canvas = canvas or row.view.placement.canvas
             if row.view.placement.canvas == canvas:
                 yield job, row
-                turns.append((job, ahead + 1))
+                queue.append((job, ahead + 1))

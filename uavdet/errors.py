@@ -1,8 +1,6 @@
-"""Failures that a user can mend. Each message names the cause in a line or two."""
+"""Failures that a user can fix. Each message names the cause in a line or two."""
 
-
-class UavdetError(Exception):
-    """The base of this package's errors."""
+from uavdet_engines.errors import UavdetError as UavdetError
 
 
 class OptionError(UavdetError, ValueError):

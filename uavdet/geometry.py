@@ -63,10 +63,13 @@ class Framing:
     @classmethod
     def of(cls, size: int | tuple[int, int], multiple: int) -> Framing:
         """`size` is the long side, or the width and height of one fixed canvas."""
-        limit = Size(size, size) if isinstance(size, int) else Size(*size)
+        sides = np.asarray(size)
+        if sides.dtype.kind not in "iu" or sides.shape not in ((), (2,)):
+            raise OptionError(f"size must be a whole number, or a width and a height, not {size!r}")
+        limit = Size(*np.broadcast_to(sides, 2).tolist())
         if not MIN_SIDE <= min(limit) <= max(limit) <= MAX_SIDE:
             raise OptionError(f"size must be from {MIN_SIDE} to {MAX_SIDE} pixels a side, not {size}")
-        return cls(limit, multiple, () if isinstance(size, int) else (_round_up(limit, multiple),))
+        return cls(limit, multiple, (_round_up(limit, multiple),) if sides.shape else ())
 
     def place(self, region: Size) -> Placement:
         """Scale `region` as large as the limit and canvases allow, on the smallest canvas that holds it."""

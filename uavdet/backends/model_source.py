@@ -46,7 +46,11 @@ class ModelSource:
 
     @cached_property
     def checkpoint(self) -> tuple[DetectionNetwork, Manifest]:
-        from uavdet.models import checkpoint
+        try:
+            from uavdet.models import checkpoint
+        except ModuleNotFoundError as error:
+            install = 'In the uavdet folder, run: pip install ".[train]"'
+            raise ModelError(f"Reading a checkpoint needs {error.name}. {install}") from error
 
         if self.files.checkpoint is None:
             raise ModelError(f"{self.files.onnx} is not a checkpoint.")
@@ -56,9 +60,10 @@ class ModelSource:
     def _graph(self) -> bytes:
         if self.files.onnx:
             return self.files.onnx.read_bytes()
+        network, manifest = self.checkpoint
         from uavdet.models.deploy.onnx_graph import to_onnx
 
-        return to_onnx(*self.checkpoint)
+        return to_onnx(network, manifest)
 
     @property
     def stored_precision(self) -> str:

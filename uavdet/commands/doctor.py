@@ -106,7 +106,7 @@ def _outcome(trial: Callable[[], str]) -> tuple[Status, str]:
         return "ok", trial()
     except UnavailableError as error:
         return "missing", str(error)
-    except (UavdetError, EngineError) as error:
+    except UavdetError as error:
         return "FAILED", str(error)
     except Exception as error:  # noqa: BLE001  (a broken library may raise anything, and the other trials go on)
         return "FAILED", f"{type(error).__name__}: {error}"

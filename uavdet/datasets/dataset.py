@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uavdet.errors import OptionError
+from uavdet.names import class_key
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -63,13 +63,3 @@ class Dataset:
         if self.notes:
             lines.append("  " + "; ".join(f"{what}: {count:,}" for what, count in self.notes.items()))
         return "\n".join(lines)
-
-
-def class_key(name: str) -> str:
-    """What is compared of a class name: `Awning_Tricycle` is `awning-tricycle`."""
-    return " ".join(fold(name).replace("-", " ").replace("_", " ").split())
-
-
-def fold(text: str) -> str:
-    """Text without the differences of case and accent encoding that copying between systems brings."""
-    return unicodedata.normalize("NFC", text).casefold()

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 
-from uavdet.datasets.dataset import Split, fold
+from uavdet.datasets.dataset import Split
 from uavdet.errors import DatasetError
 from uavdet.media.images import IMAGE_SUFFIXES
+from uavdet.names import fold
 
 _SPLIT_WORDS: dict[str, Split] = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation"), "val")

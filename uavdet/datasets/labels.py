@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from uavdet.datasets.dataset import Dataset, Sample, Split, class_key
+from uavdet.datasets.dataset import Dataset, Sample, Split
 from uavdet.errors import DatasetError, UavdetError
 from uavdet.media.images import Header, orientation_steps, read_header
+from uavdet.names import class_key
 
 IGNORED = -1  # the class id of an ignored region
 _IGNORED_CLASSES = {"dontcare", "dont care", "don't care", "ignore", "ignored", "ignored region", "ignored regions"}

@@ -5,11 +5,11 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from uavdet.datasets.dataset import fold
 from uavdet.datasets.folders import Finder, by_split, count_orphans, entries, images_under, pair_labels, subfolders
 from uavdet.datasets.labels import IGNORED, ImageLabels, Labels, Parts, Row
 from uavdet.datasets.text import number, read_lines
 from uavdet.errors import DatasetError
+from uavdet.names import fold
 
 
 def recognise(path: Path) -> Parts:

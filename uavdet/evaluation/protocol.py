@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from uavdet.datasets.dataset import Dataset, Sample, class_key
+from uavdet.datasets.dataset import Dataset, Sample
 from uavdet.detections import Detections
 from uavdet.errors import DatasetError
+from uavdet.names import class_key
 from uavdet.options import Options
 
 OPTIONS = Options(conf=0.001, iou=0.6, max_detections=500, tile="off")

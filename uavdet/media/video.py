@@ -80,6 +80,8 @@ def open_video(path: str | Path) -> Iterator[InputContainer]:
 
     from uavdet.media.decoder import open_container
 
+    if not Path(path).exists():
+        raise ImageError(f"cannot read {path}: no such file")
     if not Path(path).stat().st_size:
         raise ImageError("the video is empty")
     try:

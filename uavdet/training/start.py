@@ -9,10 +9,10 @@ from torch import Tensor
 
 from uavdet.artifacts import catalog
 from uavdet.artifacts.manifest import Manifest
-from uavdet.datasets.dataset import class_key
 from uavdet.errors import ModelError, OptionError
 from uavdet.models import PRESETS, DetectionNetwork, build, checkpoint, preset
 from uavdet.models.architecture import parse
+from uavdet.names import class_key
 from uavdet.training.settings import Settings
 
 
