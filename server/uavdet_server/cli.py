@@ -6,13 +6,14 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import numpy as np
 
-from uavdet.cli import open_detector, options_from, run_command
+from uavdet.cli import run_command
 from uavdet.errors import ImageError, OptionError
 from uavdet.media.video import read_info
-from uavdet_server.settings import Settings, parse_arguments
+from uavdet_server.settings import Settings, read_settings
 
 log = logging.getLogger("uavdet_server")
 
@@ -23,20 +24,21 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _serve(argv: Sequence[str]) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until uvicorn takes over
-    args = parse_arguments(argv, os.environ)
-    tile_live, args.tile = args.tile is not None, args.tile or "auto"
-    settings, options = Settings.of(args), options_from(args)
+    settings = read_settings(argv)
     _check_files(settings)
     _start_logging()
 
+    from uavdet.detector import Detector
     from uavdet_server.api.serving import Server, bind
     from uavdet_server.service import Service
 
     # The port comes first: building an engine can take minutes, and must not end in "port in use".
-    with bind(settings.host, settings.port) as listener, open_detector(args) as detector:
+    with bind(settings.host, settings.port) as listener, ExitStack() as stack:
+        detector = Detector(settings.model, size=settings.size, backend=settings.backend, precision=settings.precision)
+        stack.enter_context(detector)
         log.info("%s on %s (%s, %s)", detector.manifest.name, detector.device, detector.backend, detector.precision)
         detector(np.zeros((9, 16, 3), np.uint8))  # so that the first video frame does not wait for a compiler
-        service = Service(detector, settings, options, tile_live=tile_live)
+        service = Service(detector, settings)
         server = Server(service)
         gc.freeze()  # a full collection over all that is imported would pause every stream
         sys.setswitchinterval(0.001)  # the thread that feeds the network must not wait 5 ms for its turn
@@ -62,4 +64,4 @@ def _start_logging() -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     for name in ("uavdet", "uavdet_engines", "uavdet_server"):
         logging.getLogger(name).setLevel(logging.INFO)
-    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # a damaged form is the client's to hear of
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # the client is told of a damaged form

@@ -1,4 +1,4 @@
-"""How each failure is told to a client."""
+"""The status and body of each error response."""
 
 from http import HTTPStatus
 from typing import Any
@@ -38,13 +38,12 @@ def json_response(content: Any, status: int = HTTPStatus.OK) -> Response:
     return Response(orjson.dumps(content), status, _HEADERS.get(status), "application/json")
 
 
-def status_of(error: Exception) -> int:
+def status_of(error: BaseException) -> int:
     if isinstance(error, RefusedError):
         return int(error.status)
-    return int(
-        next((code for kind, code in _STATUS.items() if isinstance(error, kind)), HTTPStatus.SERVICE_UNAVAILABLE)
-    )
+    statuses = (status for kind, status in _STATUS.items() if isinstance(error, kind))
+    return int(next(statuses, HTTPStatus.SERVICE_UNAVAILABLE))
 
 
-def error_response(error: Exception) -> Response:
+def error_response(error: BaseException) -> Response:
     return json_response({"detail": str(error)}, status_of(error))

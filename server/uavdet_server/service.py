@@ -1,40 +1,39 @@
-"""Everything that the routes share, and the watch that is kept over it."""
-
-from __future__ import annotations
+"""What the routes share: the scheduler, the sources, the memory budgets and the health check."""
 
 import asyncio
-from typing import TYPE_CHECKING
+from concurrent.futures import Future
 
 import numpy as np
 
+from uavdet.detections import Detections
+from uavdet.detector import Detector
 from uavdet.options import Options
 from uavdet_server.feeds.sources import Source
 from uavdet_server.metrics import Metrics
-from uavdet_server.scheduling.lanes import Lane, Outcome
-from uavdet_server.scheduling.memory import MIB, Budget
+from uavdet_server.scheduling.lanes import Lane
+from uavdet_server.scheduling.memory import MIB, Budget, max_video_pixels
 from uavdet_server.scheduling.scheduler import Scheduler
 from uavdet_server.settings import Settings
 
-if TYPE_CHECKING:
-    from uavdet.detector import Detector
-
 
 class Service:
-    def __init__(self, detector: Detector, settings: Settings, options: Options, *, tile_live: bool = False) -> None:
-        options = detector.resolve(options)
+    def __init__(self, detector: Detector, settings: Settings) -> None:
         self.detector = detector
         self.settings = settings
-        self.still_options = options
-        self.live_options = options if tile_live else options.updated(tile="off")
+        self.options = detector.resolve(settings)
         self.metrics = metrics = Metrics()
         self.uploads = Budget(settings.max_upload_mb * MIB)
         self.video_memory = Budget(settings.max_video_mb * MIB)
         self.draining = asyncio.Event()
-        self.sources = {spec.name: Source(spec, self) for spec in settings.source}
         self.scheduler = Scheduler(
             detector, memory=settings.max_decode_mb * MIB, hang_timeout=settings.hang_timeout, observe=metrics.observe
         )
-        self._probe: asyncio.Future[Outcome] | None = None
+        max_pixels = max_video_pixels(self.video_memory)
+        self.sources = {
+            spec.name: Source(spec, self.options, self.scheduler, metrics, settings, max_pixels)
+            for spec in settings.source
+        }
+        self._probe: Future[Detections] | None = None
         metrics.gauge("healthy", "1 while detection works.", lambda: self.scheduler.fault is None)
         metrics.gauge("queue_depth", "Images that wait to be decoded.", lambda: self.scheduler.waiting)
         metrics.gauge("decode_bytes", "Memory set aside for decodes under way.", lambda: self.scheduler.memory_used)
@@ -45,7 +44,7 @@ class Service:
         for source in self.sources.values():
             source.start()
 
-    def watch(self) -> bool:
+    def check_health(self) -> bool:
         """Call a few times a second. Returns whether detection works."""
         for source in self.sources.values():
             source.check_for_stall()
@@ -57,7 +56,7 @@ class Service:
         return False
 
     async def drain(self) -> None:
-        """Take no new frames. Streams answer those in hand, then close."""
+        """Take no new frames. Streams answer those that they hold, then close."""
         self.draining.set()
         await asyncio.gather(*(source.stop() for source in self.sources.values()))
 

@@ -1,47 +1,85 @@
-"""Flags, each of which can also be a UAVDET_* variable."""
+"""The server's flags, each of which can also be a UAVDET_* variable."""
 
 import ipaddress
-import math
 import re
 import shlex
-from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Annotated, Any, NoReturn, get_origin
 
-from uavdet.cli import add_model_arguments, add_option_arguments
+from pydantic import Field, PositiveInt, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from uavdet.artifacts.catalog import BACKENDS, DEFAULT_MODEL, PRECISIONS, bundled_names
+from uavdet.cli import parse_size
 from uavdet.errors import OptionError
 from uavdet.media.source_spec import SourceSpec
+from uavdet.options import Options
 
-_TRUE, _FALSE = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-@dataclass(frozen=True, repr=False)  # it holds the key
-class Settings:
-    host: str = "127.0.0.1"
-    port: int = 8000
-    api_key: str | None = None
-    no_api_key: bool = False
-    allow_origin: Sequence[str] = ()
-    source: Sequence[SourceSpec] = ()
-    record: Path | None = None
-    stall_timeout: float = 3
-    first_frame_timeout: float = 5
-    hang_timeout: float = 30
-    max_queue: int = 64
-    max_streams: int = 64
-    max_connections: int = 256
-    max_upload_mb: int = 512
-    max_decode_mb: int = 2048
-    max_video_mb: int = 1024
+class Settings(Options, BaseSettings):
+    """The fields of `Options` are the defaults of requests and sources. A `Sequence` is a flag that may be repeated."""
 
-    def __post_init__(self) -> None:
-        if not 0 <= self.port <= 65535:
-            raise OptionError(f"--port must be from 0 to 65535, not {self.port}")
-        for name in _NUMBERS:
-            if not 0 < getattr(self, name) < math.inf:
-                raise OptionError(f"{_flag(name)} must be above 0, not {getattr(self, name)}")
+    model_config = SettingsConfigDict(env_prefix="UAVDET_", env_ignore_empty=True, enable_decoding=False)
+
+    model: str = Field(DEFAULT_MODEL, description=f"{', '.join(bundled_names())}, or a model file.")
+    size: int | tuple[int, int] | None = Field(None, description="Network input, N or WxH. The default is the model's.")
+    backend: str = Field("auto", description=f"One of {', '.join(BACKENDS)}.")
+    precision: str = Field("auto", description=f"One of {', '.join(PRECISIONS)}.")
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(8000, ge=0, le=65535, description="0 picks a free one.")
+    api_key: str | None = Field(None, repr=False, description="Prefer UAVDET_API_KEY: others can read a command line.")
+    no_api_key: bool = Field(False, description="Listen beyond loopback with no key.")
+    allow_origin: Sequence[str] = Field((), description="A site whose pages may call this server.")
+    source: Sequence[SourceSpec] = Field((), description="NAME=URL of a stream, /dev/videoN or a video file.")
+    record: Path | None = Field(None, description="A folder in which to keep the results of sources.")
+    stall_timeout: Seconds = Field(3, description="Seconds without a picture, after which a source is stalled.")
+    first_frame_timeout: Seconds = Field(5, description="Seconds of data with no picture, before a source is reopened.")
+    hang_timeout: Seconds = Field(30, description="Seconds in one step of detection, before the server is unhealthy.")
+    max_queue: PositiveInt = Field(64, description="REST requests queued or under way.")
+    max_streams: PositiveInt = Field(64, description="Open WebSockets.")
+    max_connections: PositiveInt = Field(256, description="Requests and WebSockets in all.")
+    max_upload_mb: PositiveInt = Field(512, description="MiB of encoded images held.")
+    max_decode_mb: PositiveInt = Field(2048, description="MiB of all image decodes under way.")
+    max_video_mb: PositiveInt = Field(1024, description="MiB of all clients' video decoders.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _strip(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A file of variables that was saved on Windows ends each, even an empty one, with a carriage return."""
+        texts = {name: value.strip() for name, value in values.items() if isinstance(value, str) and value}
+        return {name: value for name, value in (values | texts).items() if texts.get(name) != ""}
+
+    @field_validator("size", mode="before")
+    @classmethod
+    def _parse_size(cls, value: Any) -> Any:
+        try:
+            return parse_size(value) if isinstance(value, str) else value
+        except ArgumentTypeError as error:
+            raise ValueError(str(error)) from None
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _parse_sources(cls, value: Any) -> list[SourceSpec]:
+        return [SourceSpec.parse(item) if isinstance(item, str) else item for item in _repeated(value)]
+
+    @field_validator("allow_origin", mode="before")
+    @classmethod
+    def _parse_origins(cls, value: Any) -> list[str]:
+        if not all(re.fullmatch(r"https?://[\w.:\[\]-]+/?", origin) for origin in _repeated(value)):
+            raise ValueError("give a scheme and host, such as http://ground-station:3000")
+        return [origin.rstrip("/").lower() for origin in _repeated(value)]
+
+    @field_validator("record")
+    @classmethod
+    def _expand_home(cls, value: Path | None) -> Path | None:
+        return value and value.expanduser()
+
+    @model_validator(mode="after")
+    def _check(self) -> "Settings":
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
             raise OptionError("The API key must be letters, digits or punctuation, with no spaces.")
         if not (self.api_key or self.no_api_key or is_loopback(self.host)):
@@ -50,25 +88,18 @@ class Settings:
             raise OptionError("Two sources have the same name.")
         if self.record and not self.source:
             raise OptionError("--record keeps the results of sources: add --source NAME=URL.")
+        return self
 
     @classmethod
-    def of(cls, args: Namespace) -> "Settings":
-        given = {field.name: getattr(args, field.name) for field in fields(cls)}
-        given["source"] = [SourceSpec.parse(text) for text in args.source or ()]
-        return cls(**{name: value for name, value in given.items() if value is not None})
-
-
-_NUMBERS = {
-    "stall_timeout": "seconds without a picture, after which a source is stalled",
-    "first_frame_timeout": "seconds of data without a picture, after which a source is reopened",
-    "hang_timeout": "seconds in one step of detection, after which the server is unhealthy",
-    "max_queue": "REST requests in hand",
-    "max_streams": "open WebSockets",
-    "max_connections": "requests and WebSockets in all",
-    "max_upload_mb": "MiB of encoded images held",
-    "max_decode_mb": "MiB of all image decodes under way",
-    "max_video_mb": "MiB of all clients' video decoders",
-}
+    def _explain(cls, error: ValidationError, values: dict[str, Any]) -> str:
+        """Quotes no value, as it may be a key, or a URL with a password."""
+        fault = error.errors()[0]
+        cause = fault.get("ctx", {}).get("error")
+        if isinstance(cause, OptionError):
+            return str(cause)
+        name = str(fault["loc"][0])
+        expected = cls.model_fields[name].title
+        return f"{_flag(name)} (UAVDET_{name.upper()}): {f'give {expected}' if expected else cause or fault['msg']}"
 
 
 def is_loopback(host: str) -> bool:
@@ -78,60 +109,21 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def parse_arguments(argv: Sequence[str], environment: Mapping[str, str]) -> Namespace:
+def read_settings(argv: Sequence[str]) -> Settings:
     """A flag overrides its variable."""
-    parser = _Parser("uavdet-server", conflict_handler="resolve")
-    parser.description = "Serve object detection over REST and WebSocket."
+    parser = _Parser("uavdet-server", argument_default=SUPPRESS)
+    parser.description = "Serve object detection over REST and WebSocket. Live video is tiled only if --tile is given."
     parser.epilog = "Each flag is also a variable: --max-queue is UAVDET_MAX_QUEUE. Spaces separate repeated values."
-    _add_arguments(parser)
-    given = parser.parse_args(argv)
-    inherited = [
-        argument
-        for action in parser.flags
-        if not isinstance(getattr(given, action.dest), list)  # repeated flags replace their variable
-        for argument in _from_variable(action, environment)
-    ]
-    return parser.parse_args([*inherited, *argv])
+    for name, field in Settings.model_fields.items():
+        repeats = get_origin(field.annotation) is Sequence
+        action = "store_true" if field.annotation is bool else "append" if repeats else "store"
+        default = f" Default: {field.default}." if field.default else ""
+        parser.add_argument(_flag(name), action=action, help=f"{field.description}{default}")
+    return Settings(**vars(parser.parse_args(argv)))
 
 
-def _add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add_model_arguments(parser)
-    add_option_arguments(parser)
-    add("--tile", metavar="auto|off|N", help="N is a tile's side (default: auto for stills, off for live video)")
-    add("--host", default=Settings.host, help="address to listen on (default: %(default)s)")
-    add("--port", type=int, default=Settings.port, help="0 picks a free one (default: %(default)s)")
-    add("--api-key", metavar="KEY", help="prefer UAVDET_API_KEY: other users can read a command line")
-    add("--no-api-key", action="store_true", help="listen beyond loopback with no key")
-    add("--allow-origin", action="append", type=_origin, metavar="URL", help="a site whose pages may call this server")
-    add("--source", action="append", metavar="NAME=URL", help="an RTSP or UDP stream, /dev/videoN or a video file")
-    add("--record", type=lambda text: Path(text).expanduser(), metavar="DIR", help="append sources' results here")
-    for name, meaning in _NUMBERS.items():
-        kind = float if name.endswith("timeout") else int
-        add(_flag(name), type=kind, metavar="N", help=f"{meaning} (default: {getattr(Settings, name)})")
-
-
-def _from_variable(action: Action, environment: Mapping[str, str]) -> list[str]:
-    variable, flag = f"UAVDET_{action.dest.upper()}", _flag(action.dest)
-    value = environment.get(variable, "").strip()
-    if not value:
-        return []
-    if action.nargs == 0:
-        if value.lower() not in _TRUE + _FALSE:
-            raise OptionError(f"{variable} must be 1 or 0, not {value!r}")
-        return [flag] if value.lower() in _TRUE else []
-    try:
-        return [
-            f"{flag}={part}" for part in (shlex.split(value) if flag in ("--source", "--allow-origin") else [value])
-        ]
-    except ValueError as error:
-        raise OptionError(f"{variable} cannot be read: {error}") from None
-
-
-def _origin(text: str) -> str:
-    if not re.fullmatch(r"https?://[\w.:\[\]-]+/?", text):
-        raise ArgumentTypeError("give a scheme and host, such as http://ground-station:3000")
-    return text.rstrip("/").lower()
+def _repeated(value: Any) -> list[Any]:
+    return shlex.split(value) if isinstance(value, str) else list(value)
 
 
 def _flag(name: str) -> str:
@@ -139,10 +131,6 @@ def _flag(name: str) -> str:
 
 
 class _Parser(ArgumentParser):
-    @property
-    def flags(self) -> list[Action]:
-        return [action for action in self._actions if action.dest != "help"]
-
     def error(self, message: str) -> NoReturn:
         """Names flags only: a stray argument may be a key, or a URL with a password."""
         if message.startswith(("unrecognized", "ambiguous")):

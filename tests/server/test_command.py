@@ -1,9 +1,11 @@
 import json
+import os
 import socket
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -11,13 +13,14 @@ from benchmarks.loopback import PASSWORD, PATIENCE_S, command, encode_video, env
 from support.patch_server import jpeg, numbered
 from uavdet import Detector
 from uavdet.errors import OptionError
-from uavdet_server.settings import Settings, parse_arguments
+from uavdet_server.settings import read_settings
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def settings(*flags, **variables):
-    return Settings.of(parse_arguments(flags, variables))
+    with mock.patch.dict(os.environ, environment(**variables), clear=True):
+        return read_settings(flags)
 
 
 def output(*arguments, **variables):
@@ -33,7 +36,19 @@ def test_flags_override_variables():
     assert [(spec.name, spec.kind) for spec in inherited.source] == [("a", "rtsp"), ("nose cam", "v4l2")]
     given = settings("--port", "7", "--source", "c=udp://x:1", **variables)
     assert (given.port, [spec.name for spec in given.source]) == (7, ["c"])
-    assert parse_arguments([], {"UAVDET_SIZE": "320x192"}).size == (320, 192)
+    assert settings(UAVDET_SIZE="320x192", UAVDET_RECORD="\r").size == (320, 192)
+
+
+def test_options_count_as_given_only_when_a_flag_or_variable_gives_them():
+    assert settings().updated().model_fields_set == set()
+    options = settings("--conf", "0.4", UAVDET_TILE="auto", UAVDET_CLASSES="car, van").updated()
+    assert (options.model_fields_set, options.classes) == ({"conf", "tile", "classes"}, ("car", "van"))
+
+
+@pytest.mark.parametrize("name", ["CONF", "SIZE", "PORT", "NO_API_KEY", "ALLOW_ORIGIN", "SOURCE", "HANG_TIMEOUT"])
+def test_a_bad_variable_is_named(name):
+    with pytest.raises(OptionError, match=f"UAVDET_{name}"):
+        settings(**{f"UAVDET_{name}": "'many"})
 
 
 def test_listening_beyond_loopback_needs_a_key_or_an_outright_word():
@@ -66,6 +81,7 @@ def test_bad_flags_are_refused_without_showing_secrets(flags):
     assert PASSWORD not in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_faults_at_start_up_are_one_line(tmp_path):
     (tmp_path / "notes.mp4").write_text("notes")
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -80,6 +96,7 @@ def test_faults_at_start_up_are_one_line(tmp_path):
             assert run.returncode and words in run.stderr and run.stderr.count("\n") == 1, run.stderr
 
 
+@pytest.mark.slow
 def test_the_command_serves_tells_systemd_and_exits_cleanly(tmp_path):
     photo, video = tmp_path / "photo.jpg", tmp_path / "clip.ts"
     photo.write_bytes(jpeg())
@@ -103,6 +120,7 @@ def test_the_command_serves_tells_systemd_and_exits_cleanly(tmp_path):
             assert PASSWORD not in server.log() and "Traceback" not in server.log()
 
 
+@pytest.mark.slow
 def test_every_interface_gives_the_same_boxes_for_a_real_frame(frames):
     with Detector(size=320) as detector:
         expected = detector(frames[0], tile="off").to_dict()["detections"]

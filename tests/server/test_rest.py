@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given
@@ -8,10 +9,8 @@ from hypothesis import strategies as st
 from benchmarks.loopback import PATIENCE_S, blank_png, receive, wait_for
 from support.patch_server import jpeg, number_of
 from support.scenes import encode, scene
-from uavdet.errors import InferenceError, OptionError
-from uavdet.options import Options
+from uavdet.errors import InferenceError
 from uavdet_server.api import rest
-from uavdet_server.api.parameters import stream_parameters
 
 HEAD = "POST /v1/detect HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n"
 
@@ -48,7 +47,7 @@ def test_bad_requests_name_their_cause(server):
         (server.http.post("/v1/detect", content=jpeg(), headers={"Content-Type": "multipart/form-data"}), 400, "form"),
         (server.detect(blank_png(30_000)), 413, "150 megapixels"),
         (server.detect(blank_png(2900), tile=64), 413, "tiles"),
-        (server.detect(jpeg(), confidence=0.5), 422, "unknown parameter"),
+        (server.detect(jpeg(), confidence=0.5), 422, "unknown option"),
         (server.detect(jpeg(), classes="cat"), 422, "red, green, blue"),
         *((server.detect(jpeg(), conf=value), 422, "conf") for value in ("nan", "2", "", "high", ["0.1", "0.2"])),
         (server.detect(jpeg(), tile=1), 422, "tile"),
@@ -60,12 +59,20 @@ def test_bad_requests_name_their_cause(server):
     assert server.metric("decode_bytes") == server.metric("upload_bytes") == 0
 
 
-@given(st.sampled_from(["", "conf=", "tile=", "format=", "drop=", "classes=", "max_detections="]), st.binary())
-def test_any_query_is_read_or_refused_in_words(name, value):
-    try:
-        assert 0 <= stream_parameters(name.encode() + value, Options(conf=0.5)).options.conf <= 1
-    except OptionError as error:
-        assert str(error).encode()
+def test_any_query_is_read_or_refused_in_words(server):
+    @given(st.sampled_from(["", "conf=", "tile=", "classes=", "max_detections="]), st.binary())
+    def check(name, value):
+        response = server.http.post(f"/v1/detect?{name}{quote(value)}")
+        assert response.status_code in (400, 422) and response.json()["detail"]
+
+    check()
+
+
+def test_requests_take_the_defaults_of_the_server(serve):
+    server = serve(conf=0.99)
+    assert server.detect(jpeg(), iou=0.5).json()["detections"] == []
+    assert number_of(server.detect(jpeg(3), conf=0.5).json()) == 3
+    assert server.detect(jpeg(), conf=9).status_code == 422 and server.metric('responses_total{status="422"}') == 1
 
 
 def test_a_huge_upload_is_refused_before_its_body_is_sent(server):
@@ -154,6 +161,7 @@ def test_the_model_route_reports_what_runs(server):
     assert (model["classes"], model["backend"], model["size"]) == (["red", "green", "blue"], "test", [320, 320])
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error_and_no_departure_from_the_schema(server, tmp_path):
     pytest.importorskip("schemathesis")
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"

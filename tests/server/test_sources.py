@@ -77,7 +77,7 @@ def test_a_udp_source_goes_live_stalls_and_resumes(serve):
     assert bound == [address]
 
 
-@pytest.mark.parametrize(("begin", "end"), [("kill", "start"), ("freeze", "thaw")])
+@pytest.mark.parametrize(("begin", "end"), [("kill", "start"), pytest.param("freeze", "thaw", marks=pytest.mark.slow)])
 def test_an_rtsp_outage_is_shown_and_survived(serve, camera, caplog, begin, end):
     caplog.set_level(logging.INFO, "uavdet_server")
     server = serve(source=source(camera.url))

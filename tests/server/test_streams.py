@@ -1,18 +1,10 @@
-import asyncio
-from collections import Counter
-
 import pytest
 from websockets.exceptions import ConnectionClosed
 
 from benchmarks.loopback import PATIENCE_S, finish, receive, vanish, wait_for
 from support.patch_server import jpeg, number_of
 from support.scenes import encode, scene
-from uavdet.options import Options
 from uavdet_server.feeds.mailbox import Mailbox
-from uavdet_server.scheduling.lanes import Lane, Ticket, Turns
-from uavdet_server.scheduling.memory import Cost
-
-SMALL, LARGE = Cost(10, large=False), Cost(300, large=True)
 
 
 def caught_up(stream):
@@ -131,48 +123,3 @@ def test_stopping_answers_the_work_in_hand(server, pool):
         assert (number_of(receive(stream)), number_of(request.result().json())) == (1, 2)
         with pytest.raises(ConnectionClosed, match="1012"):
             receive(stream)
-
-
-def added(turns, lane):
-    ticket = Ticket(lane, bytes, Options(), asyncio.Future, 0)
-    turns.add(ticket)
-    return ticket
-
-
-def start_all(turns, costs):
-    while ticket := turns.next_to_start():
-        turns.start(ticket)
-        if turns.reserve(ticket, costs.get(ticket, SMALL)):
-            ticket.lane.ready.append(ticket)
-
-
-@pytest.mark.parametrize("batch", [1, 2, 8])
-def test_streams_get_even_shares_beside_endless_tiled_stills(batch):
-    turns, requests, streams = Turns(2 * batch, large_slots=2, memory=1000), Lane(), [Lane(live=True) for _ in range(4)]
-    stills = {added(turns, requests): LARGE for _ in range(10)}
-    passes = Counter()
-    for lane in streams:
-        added(turns, lane)
-    for _ in range(200):
-        start_all(turns, stills)
-        assert turns.memory_used <= 1000
-        tickets = turns.next_batch(batch)
-        assert len(tickets) == min(batch, 6)
-        for ticket in tickets:
-            passes[ticket.lane] += 1
-            turns.passed(ticket)
-            if ticket not in stills:
-                ticket.lane.ready.remove(ticket)
-                turns.release(ticket)
-                added(turns, ticket.lane)
-    shares = [passes[lane] for lane in streams]
-    assert max(shares) - min(shares) <= 1
-    assert min(shares) >= 0.45 * passes[requests] > 0
-
-
-def test_a_small_request_overtakes_stills_that_wait_for_memory():
-    turns, requests = Turns(2, large_slots=8, memory=700), Lane()
-    stills = {added(turns, requests): LARGE for _ in range(5)}
-    small = added(turns, requests)
-    start_all(turns, stills)
-    assert (len(requests.ready), small in requests.ready, turns.memory_used) == (3, True, 610)

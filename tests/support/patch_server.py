@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 from benchmarks.loopback import PATIENCE_S, Client, wait_for
 from support.scenes import PatchNetwork, encode, scene
-from uavdet.options import Options
 from uavdet_server.api.serving import Server, bind
 from uavdet_server.service import Service
 from uavdet_server.settings import Settings
@@ -45,7 +44,7 @@ class GatedNetwork(PatchNetwork):
 
 @contextmanager
 def running(detector, network, **settings):
-    service = Service(detector, Settings(**settings), Options())
+    service = Service(detector, Settings(**settings))
     server = Server(service)
     with bind("127.0.0.1", 0) as listener:
         client = Client(listener.getsockname()[1])

@@ -3,23 +3,27 @@
 import asyncio
 from functools import partial
 from http import HTTPStatus
+from typing import Annotated
 
 import anyio
+from fastapi import Query
 from python_multipart.multipart import File, create_form_parser
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from uavdet.errors import ImageError, LimitError, UavdetError
+from uavdet.detections import Detections
+from uavdet.errors import ImageError, LimitError
 from uavdet.media.images import MAX_BYTES
-from uavdet_server.api.parameters import detect_options
+from uavdet.options import Options
+from uavdet_server.api.parameters import requested_options
 from uavdet_server.errors import BusyError, RefusedError, error_response, json_response
-from uavdet_server.scheduling.lanes import Lane, Outcome
+from uavdet_server.scheduling.lanes import Lane
 from uavdet_server.scheduling.memory import MIB
 from uavdet_server.service import Service
 
 UPLOAD_STALL_S = 20
 _FORM_ALLOWANCE = 2**16  # a form's own bytes, around a file of the largest size
-_PATIENCE_S = 0.25  # between looks at whether a waiting client has left
+_DISCONNECT_POLL_S = 0.25
 _CLIENT_LEFT = 499
 
 
@@ -27,58 +31,56 @@ class DetectRoute:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._lane = Lane()
-        self._in_hand = 0
-        service.metrics.gauge("requests_in_hand", "REST requests queued or under way.", lambda: self._in_hand)
+        self._in_flight = 0
+        service.metrics.gauge("requests_in_hand", "REST requests queued or under way.", lambda: self._in_flight)
 
-    async def respond(self, request: Request) -> Response:
+    async def detect(self, request: Request, query: Annotated[Options, Query()]) -> Response:
+        options = self._service.detector.resolve(requested_options(request, query, self._service.options))
         chunks: list[bytes] = []
         try:
-            outcome = await self._detect(request, chunks)
-            response = json_response(outcome) if isinstance(outcome, dict) else error_response(outcome)
-        except UavdetError as error:
-            response = error_response(error)
+            outcome = await self._outcome(request, options, chunks)
+            response = json_response(outcome.to_dict()) if isinstance(outcome, Detections) else error_response(outcome)
         except ClientDisconnect:
             response = Response(status_code=_CLIENT_LEFT)
         finally:
             self._service.uploads.give_back(sum(map(len, chunks)))
+            chunks.clear()  # a traceback may outlive the request
         self._service.metrics.responses.labels(int(response.status_code)).inc()
         return response
 
-    async def _detect(self, request: Request, chunks: list[bytes]) -> Outcome:
-        options = detect_options(request.scope["query_string"], self._service.still_options)
-        self._service.detector.resolve(options)
+    async def _outcome(self, request: Request, options: Options, chunks: list[bytes]) -> Detections | BaseException:
         content_type = request.headers.get("content-type", "")
         is_form = content_type.lower().startswith("multipart/")
         await self._receive(request, chunks, MAX_BYTES + _FORM_ALLOWANCE * is_form)
-        if self._in_hand >= self._service.settings.max_queue:
-            raise BusyError(f"the queue is full, with {self._in_hand} requests")
+        if self._in_flight >= self._service.settings.max_queue:
+            raise BusyError(f"the queue is full, with {self._in_flight} requests")
         chunks[:] = [b"".join(chunks)]
         body = chunks[0]
         load = partial(form_file, body, content_type) if is_form else lambda: body
-        outcome = self._service.scheduler.submit(self._lane, load, options)
-        self._in_hand += 1
+        future = asyncio.wrap_future(self._service.scheduler.submit(self._lane, load, options))
+        self._in_flight += 1
         try:
-            while not (await asyncio.wait([outcome], timeout=_PATIENCE_S))[0]:
+            while not (await asyncio.wait([future], timeout=_DISCONNECT_POLL_S))[0]:
                 if await request.is_disconnected():
                     raise ClientDisconnect
-            return outcome.result()
+            return future.exception() or future.result()
         finally:
-            self._in_hand -= 1
-            outcome.cancel()
+            self._in_flight -= 1
+            future.cancel()
 
     async def _receive(self, request: Request, chunks: list[bytes], limit: int) -> None:
         """Fill `chunks`, each of which is taken from the budget for uploads."""
         _check_length(int(request.headers.get("content-length", 0)), limit)
         length = 0
-        with anyio.move_on_after(UPLOAD_STALL_S) as patience:
+        with anyio.move_on_after(UPLOAD_STALL_S) as stall:
             async for chunk in request.stream():
                 length += len(chunk)
                 _check_length(length, limit)
                 if not self._service.uploads.take(len(chunk)):
                     raise BusyError("the server holds too many uploads")
                 chunks.append(chunk)
-                patience.deadline = anyio.current_time() + UPLOAD_STALL_S
-        if patience.cancelled_caught:
+                stall.deadline = anyio.current_time() + UPLOAD_STALL_S
+        if stall.cancelled_caught:
             raise RefusedError(HTTPStatus.REQUEST_TIMEOUT, f"the upload stalled for {UPLOAD_STALL_S} s")
 
 

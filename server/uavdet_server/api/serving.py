@@ -88,7 +88,7 @@ class Server(uvicorn.Server):
         notify_systemd("READY=1")
 
     async def on_tick(self, counter: int) -> bool:
-        if counter % 5 == 0 and self._service.watch():  # ticks are 0.1 s apart
+        if counter % 5 == 0 and self._service.check_health():  # ticks are 0.1 s apart
             notify_systemd("WATCHDOG=1")
         return await super().on_tick(counter)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import base64
 from contextlib import suppress
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import cv2
@@ -12,9 +13,8 @@ import simplejpeg
 from starlette.status import WS_1012_SERVICE_RESTART
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from uavdet_server.feeds.mailbox import Mailbox, send_json, until_first
-from uavdet_server.feeds.replies import age_ms
-from uavdet_server.feeds.sources import News, Result, Source
+from uavdet_server.feeds.mailbox import Mailbox, on_loop, send_json, until_first
+from uavdet_server.feeds.sources import Source, SourceEvent, SourceResult
 
 if TYPE_CHECKING:
     from uavdet.media.decoder import Frame
@@ -23,29 +23,28 @@ PICTURE_SIDE = 1280
 
 
 async def subscribe(socket: WebSocket, source: Source, *, pictures: bool) -> None:
-    mailbox = Mailbox[News]()
-    mailbox.put(source.state_message())
-    source.subscribers.add(mailbox)
+    mailbox = Mailbox[SourceEvent]()
+    subscriber = on_loop(lambda event: mailbox.put(event, perishable=isinstance(event, SourceResult)))
+    source.subscribe(subscriber)
     try:
         with suppress(WebSocketDisconnect):
             await until_first(
                 asyncio.create_task(_forward(socket, mailbox, pictures)), asyncio.create_task(_left(socket))
             )
     finally:
-        source.subscribers.discard(mailbox)
+        source.unsubscribe(subscriber)
         mailbox.clear()
 
 
-async def _forward(socket: WebSocket, mailbox: Mailbox[News], pictures: bool) -> None:
-    while (news := await mailbox.get()) is not None:
-        if isinstance(news, Result):
-            message = news.message | {"dropped": news.message["dropped"] + mailbox.discarded}
-            if pictures:
-                message["picture"] = await asyncio.to_thread(_picture, news.frame)
-            await send_json(socket, message | {"age_ms": age_ms(news.arrived)})
+async def _forward(socket: WebSocket, mailbox: Mailbox[SourceEvent], pictures: bool) -> None:
+    while (event := await mailbox.get()) is not None:
+        if isinstance(event, SourceResult):
+            discarded = mailbox.discarded
+            picture = {"picture": await asyncio.to_thread(_picture, event.picture)} if pictures else {}
+            await send_json(socket, event.to_dict(discarded) | picture)
             continue
-        await send_json(socket, news)
-        if news["state"] == "ended":
+        await send_json(socket, asdict(event))
+        if event.state == "ended":
             await socket.close()
             return
     await socket.close(WS_1012_SERVICE_RESTART)

@@ -6,10 +6,10 @@ import asyncio
 import socket
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import av
 from av.video.stream import VideoStream
@@ -19,10 +19,10 @@ from uavdet.media.backlog import LIVE_OPTIONS, Arrival, Backlog, stamped
 from uavdet.media.decoder import Decoder, Frame, open_container, video_stream
 from uavdet.media.images import MAX_BYTES
 from uavdet_server.errors import BusyError
+from uavdet_server.feeds.mailbox import on_loop
+from uavdet_server.feeds.replies import FrameInfo
+from uavdet_server.scheduling.lanes import Load
 from uavdet_server.scheduling.memory import MIB, VIDEO_BYTES_A_PIXEL, Budget, max_video_pixels
-
-if TYPE_CHECKING:
-    from uavdet_server.api.stream import StreamSession
 
 _CODECS = ("h264", "hevc", "mpeg2video", "mpeg4")
 _SILENCE_S = 5
@@ -31,10 +31,19 @@ _OPTIONS = LIVE_OPTIONS | {"probesize": "32", "protocol_whitelist": "none"}
 
 
 class VideoInput:
-    """FFmpeg pulls its bytes, so it runs on a thread, at the far end of a socket pair."""
+    """FFmpeg pulls its bytes, so it runs on a thread, at the far end of a socket pair. Callbacks run on the loop."""
 
-    def __init__(self, session: StreamSession, video_format: str, memory: Budget, *, live: bool) -> None:
-        self._session = session
+    def __init__(
+        self,
+        video_format: str,
+        memory: Budget,
+        on_frame: Callable[[FrameInfo, Load], Coroutine[Any, Any, None]],
+        on_warning: Callable[[str], None],
+        *,
+        live: bool,
+    ) -> None:
+        self._on_frame = on_frame
+        self._warn = on_loop(on_warning)
         self._format = video_format
         self._memory = memory
         self._live = live
@@ -44,9 +53,10 @@ class VideoInput:
         self._reserved = 0
         self._unframed_bytes = 0
         self._fed = False
-        self._pictured = False
+        self._had_picture = False
         self._silence_s = 0.0
         self._closed = False
+        self.frames = 0  # decoded or not; known once it is done
         self.done: asyncio.Future[UavdetError | None] = self._loop.create_future()
         threading.Thread(target=self._run, name="decode", daemon=True).start()
 
@@ -85,11 +95,11 @@ class VideoInput:
         try:
             with open_container(self, _OPTIONS, format=self._format) as container:
                 self._decode_stream(video_stream(container))
-            error = None if self._pictured else error
+            error = None if self._had_picture else error
         except (LimitError, BusyError) as refusal:
             error = type(refusal)(str(refusal))
         except (av.FFmpegError, ImageError):
-            error = ImageError(f"the {self._format} stream is damaged") if self._pictured else error
+            error = ImageError(f"the {self._format} stream is damaged") if self._had_picture else error
         except (CancelledError, RuntimeError):
             pass  # the server is stopping
         finally:
@@ -132,9 +142,9 @@ class VideoInput:
             faults = decoder.faults
             for frame in decoder.decode(packet):
                 self._offer(frame, arrived)
-            if decoder.faults > faults and self._pictured:
+            if decoder.faults > faults and self._had_picture:
                 self._warn("the video is damaged here: frames are dropped up to the next keyframe")
-        self._session.frames = decoder.frames
+        self.frames = decoder.frames
 
     def _offer(self, frame: Frame, arrived: float) -> None:
         more = frame.picture.width * frame.picture.height * VIDEO_BYTES_A_PIXEL - self._reserved
@@ -142,9 +152,6 @@ class VideoInput:
             if not self._memory.take(more):
                 raise BusyError("the server's memory for video is in use: see --max-video-mb")
             self._reserved += more
-        self._pictured, self._silence_s = True, 0
-        offer = self._session.offer(frame.index, lambda: frame.pixels, arrived, frame.time_s)
+        self._had_picture, self._silence_s = True, 0
+        offer = self._on_frame(FrameInfo(frame.index, arrived, frame.time_s), lambda: frame.pixels)
         asyncio.run_coroutine_threadsafe(offer, self._loop).result()
-
-    def _warn(self, detail: str) -> None:
-        self._loop.call_soon_threadsafe(self._session.warn, detail)

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import orjson
@@ -39,6 +41,17 @@ class Mailbox(Generic[Item]):
         items = [item for item, _ in self._items]
         self._items.clear()
         return items
+
+
+def on_loop(callback: Callable[..., None]) -> Callable[..., None]:
+    """A function for any thread, which has the running event loop make the call."""
+    loop = asyncio.get_running_loop()
+
+    def call(*arguments: Any) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(callback, *arguments)
+
+    return call
 
 
 async def send_json(socket: WebSocket, message: dict[str, Any]) -> None:

@@ -1,81 +1,121 @@
-"""The server's own sources: their state, their results, and who is told of them. All of it runs on the event loop."""
-
-from __future__ import annotations
+"""The server's own sources: their state, their results, and their subscribers."""
 
 import asyncio
 import logging
+import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
+from pydantic import BaseModel, Field
+
+from uavdet.detections import Detections
+from uavdet.frames import FrameStep
 from uavdet.media.source_spec import SourceSpec
-from uavdet_server.feeds.mailbox import Mailbox
+from uavdet.options import Options
 from uavdet_server.feeds.recorder import Recorder
-from uavdet_server.feeds.replies import Reply, Tally
-from uavdet_server.scheduling.lanes import Lane, Outcome
-from uavdet_server.scheduling.memory import max_video_pixels
+from uavdet_server.feeds.replies import FrameCounts, FrameInfo, FrameLane, Reply
+from uavdet_server.metrics import Metrics
+from uavdet_server.scheduling.scheduler import Scheduler
+from uavdet_server.settings import Settings
 
 if TYPE_CHECKING:
     from uavdet.media.decoder import Frame
-    from uavdet_server.service import Service
 
 log = logging.getLogger(__name__)
 
 State = Literal["connecting", "live", "stalled", "ended"]
 
 
+class SourceStatus(BaseModel):
+    name: str
+    kind: str
+    state: State
+    reason: str | None = Field(description="Why the source is not live.")
+    conf: float | None = Field(description="Its results hold the scores above this.")
+    answered: int
+    dropped: int
+    reconnects: int
+    last_picture_s: float | None = Field(description="Seconds since the last picture.")
+    recording_error: str | None
+
+
 @dataclass(frozen=True)
-class Result:
-    message: dict[str, Any]
-    frame: Frame
-    arrived: float
+class StateChange:
+    source: str
+    state: State
+    reason: str | None
 
 
-News = Result | dict[str, Any] | None  # a result, a change of state, or that the server is stopping
+@dataclass(frozen=True)
+class SourceResult:
+    source: str
+    reply: Reply
+    picture: "Frame"
+    received_at: datetime
+    dropped: int
+
+    def to_dict(self, also_dropped: int = 0) -> dict[str, Any]:
+        message = {"source": self.source, "received_at": self.received_at.isoformat(timespec="milliseconds")}
+        return message | self.reply.to_dict(self.dropped + also_dropped)
+
+
+SourceEvent = SourceResult | StateChange | None  # None: the server is stopping
+Subscriber = Callable[[SourceEvent], None]  # called on any thread, and must not block
 
 
 class Source:
-    def __init__(self, spec: SourceSpec, service: Service) -> None:
+    """Frames go from the capture's thread straight to the scheduler, whose threads publish the results."""
+
+    def __init__(
+        self,
+        spec: SourceSpec,
+        options: Options,
+        scheduler: Scheduler,
+        metrics: Metrics,
+        settings: Settings,
+        max_pixels: int,
+    ) -> None:
         from uavdet.media.capture import Capture  # which loads FFmpeg
 
         self.name = spec.name
-        self.state: State = "connecting"
-        self.subscribers: set[Mailbox[News]] = set()
         self._kind = spec.kind
-        self._service = service
-        self._detail: str | None = None
-        self._lane = Lane(live=True)
-        self._last_outcome: asyncio.Future[Outcome] | None = None
+        self._options = options
+        self._stall_timeout = settings.stall_timeout
+        self._lane = FrameLane(scheduler, FrameStep(options, live=True), drop=True)
+        self._lock = threading.Lock()
+        self._subscribers: list[Subscriber] = []
+        self._current = StateChange(spec.name, "connecting", None)
+        self._in_flight = 0
+        self._after_results: Callable[[], None] | None = None
         self._last_picture: float | None = None
         self._reconnects = 0
-        self._loop: asyncio.AbstractEventLoop | None = None
-        metrics, settings = service.metrics, service.settings
-        self._tally = Tally(metrics.source_answered.labels(spec.name), metrics.source_dropped.labels(spec.name))
+        self._stopping = False
+        self._counts = FrameCounts(metrics.source_answered.labels(spec.name), metrics.source_dropped.labels(spec.name))
         self._reconnects_metric = metrics.source_reconnects.labels(spec.name)
         for state in get_args(State):
-            metrics.source_state.labels(spec.name, state).set_function(self._is_in(state))
+            metrics.source_state.labels(spec.name, state).set_function(partial(self._is_in, state))
         self._recorder = None
         if settings.record:
             unrecorded = metrics.source_unrecorded.labels(spec.name)
             self._recorder = Recorder(settings.record / f"{spec.name}.jsonl", unrecorded.inc)
-        callbacks = self._on_loop(self._offer), self._on_loop(self._lose), self._on_loop(self._end)
         timeouts = settings.stall_timeout, settings.first_frame_timeout
-        self._capture = Capture(spec, *timeouts, max_video_pixels(service.video_memory), *callbacks)
+        self._capture = Capture(spec, *timeouts, max_pixels, self._on_frame, self._on_lost, self._on_end)
 
     def start(self) -> None:
-        self._loop = asyncio.get_running_loop()
         self._capture.thread.start()
 
     async def stop(self) -> None:
+        self._stopping = True
         self._capture.stop()
-        self._loop = None
-        if self._last_outcome:
-            await asyncio.wait([self._last_outcome])
-        for mailbox in self.subscribers:
-            mailbox.put(None)
+        while self._in_flight:
+            await asyncio.sleep(0.02)
+        with self._lock:
+            self._publish(None)
 
     def close(self, timeout: float) -> bool:
         """Whether the reading thread ended in time."""
@@ -86,76 +126,91 @@ class Source:
             self._capture.thread.join(timeout)
         return not self._capture.thread.is_alive()
 
-    def status(self) -> dict[str, Any]:
-        since = None if self._last_picture is None else round(time.monotonic() - self._last_picture, 2)
-        return {
-            "name": self.name,
-            "kind": self._kind,
-            "state": self.state,
-            "reason": self._detail,
-            "conf": self._service.live_options.conf,
-            "answered": self._tally.answered,
-            "dropped": self._tally.dropped,
-            "reconnects": self._reconnects,
-            "last_picture_s": since,
-            "recording_error": self._recorder.error if self._recorder else None,
-        }
+    def subscribe(self, subscriber: Subscriber) -> None:
+        with self._lock:
+            subscriber(self._current)
+            self._subscribers.append(subscriber)
 
-    def state_message(self) -> dict[str, Any]:
-        return {"source": self.name, "state": self.state, "reason": self._detail}
+    def unsubscribe(self, subscriber: Subscriber) -> None:
+        with self._lock:
+            self._subscribers.remove(subscriber)
+
+    def status(self) -> SourceStatus:
+        with self._lock:
+            return SourceStatus(
+                name=self.name,
+                kind=self._kind,
+                state=self._current.state,
+                reason=self._current.reason,
+                conf=self._options.conf,
+                answered=self._counts.answered,
+                dropped=self._counts.dropped,
+                reconnects=self._reconnects,
+                last_picture_s=self._last_picture and round(time.monotonic() - self._last_picture, 2),
+                recording_error=self._recorder.error if self._recorder else None,
+            )
 
     def check_for_stall(self) -> None:
         """By the clock, so that the state is right even while FFmpeg is stuck in a read."""
-        limit = self._service.settings.stall_timeout
-        if self.state == "live" and self._last_picture and time.monotonic() - self._last_picture > limit:
-            self._change("stalled", f"no picture for {limit:g} s")
+        with self._lock:
+            if self._is_in("live") and time.monotonic() - (self._last_picture or 0) > self._stall_timeout:
+                self._change("stalled", f"no picture for {self._stall_timeout:g} s")
 
-    def _offer(self, frame: Frame, arrived: float) -> None:
-        self._last_picture = time.monotonic()
-        self._change("live", None)
-        outcome = self._service.scheduler.submit(self._lane, lambda: frame.pixels, self._service.live_options)
-        reply = Reply(frame.index, outcome, arrived, frame.time_s)
-        outcome.add_done_callback(lambda _: None if outcome.cancelled() else self._publish(reply, frame))
-        self._last_outcome = outcome
+    def _on_frame(self, picture: "Frame", arrived: float) -> None:
+        with self._lock:
+            if self._stopping:
+                return
+            self._last_picture = time.monotonic()
+            self._in_flight += 1
+            self._change("live", None)
+        frame = FrameInfo(picture.index, arrived, picture.time_s)
+        future = self._lane.submit(frame, lambda: picture.pixels)
+        future.add_done_callback(partial(self._on_done, frame, picture))
 
-    def _publish(self, reply: Reply, frame: Frame) -> None:
-        if self.state != "live":  # a result after the news of a stall would look like the link's return
-            return
-        received = datetime.fromtimestamp(time.time() - (time.monotonic() - reply.arrived), timezone.utc)
-        message = {"source": self.name, "received_at": received.isoformat(timespec="milliseconds")}
-        result = Result(message | self._tally.message(reply), frame, reply.arrived)
+    def _on_done(self, frame: FrameInfo, picture: "Frame", future: Future[Detections]) -> None:
+        with self._lock:
+            if not future.cancelled() and self._is_in("live"):
+                self._deliver(Reply.of(frame, future), picture)
+            self._in_flight -= 1
+            if not self._in_flight and self._after_results:
+                self._after_results()
+                self._after_results = None
+
+    def _deliver(self, reply: Reply, picture: "Frame") -> None:
+        self._counts.count(reply)
+        received_at = datetime.fromtimestamp(time.time() - (time.monotonic() - reply.frame.arrived), timezone.utc)
+        result = SourceResult(self.name, reply, picture, received_at, self._counts.dropped)
         if self._recorder:
-            self._recorder.append(result.message)
-        for mailbox in self.subscribers:
-            mailbox.put(result, perishable=True)
+            self._recorder.append(result.to_dict())
+        self._publish(result)
 
-    def _lose(self, reason: str) -> None:
-        self._reconnects += 1
-        self._reconnects_metric.inc()
-        self._change("connecting" if self.state == "connecting" else "stalled", reason)
+    def _on_lost(self, reason: str) -> None:
+        with self._lock:
+            self._reconnects += 1
+            self._reconnects_metric.inc()
+            self._change("connecting" if self._is_in("connecting") else "stalled", reason)
 
-    def _end(self, fault: str | None) -> None:
-        if self._last_outcome and not self._last_outcome.done():
-            self._last_outcome.add_done_callback(lambda _: self._end(fault))
-            return
-        self._tally.settle(self._capture.frames)
-        self._change("ended", fault)
+    def _on_end(self, fault: str | None) -> None:
+        def end() -> None:
+            self._counts.drop_unanswered(self._capture.frames)
+            self._change("ended", fault)
 
-    def _change(self, state: State, detail: str | None) -> None:
-        if (state, detail) == (self.state, self._detail):
-            return
-        self.state, self._detail = state, detail
-        log.info("Source %s: %s%s", self.name, state, f" ({detail})" if detail else "")
-        for mailbox in self.subscribers:
-            mailbox.put(self.state_message())
+        with self._lock:
+            if self._in_flight:
+                self._after_results = end
+            else:
+                end()
 
-    def _is_in(self, state: State) -> Callable[[], float]:
-        return lambda: self.state == state
+    def _change(self, state: State, reason: str | None) -> None:
+        change = StateChange(self.name, state, reason)
+        if change != self._current and not self._stopping:
+            self._current = change
+            log.info("Source %s: %s%s", self.name, state, f" ({reason})" if reason else "")
+            self._publish(change)
 
-    def _on_loop(self, callback: Callable[..., None]) -> Callable[..., None]:
-        def call(*arguments: Any) -> None:
-            if loop := self._loop:
-                with suppress(RuntimeError):  # the loop has closed
-                    loop.call_soon_threadsafe(callback, *arguments)
+    def _publish(self, event: SourceEvent) -> None:
+        for subscriber in self._subscribers:
+            subscriber(event)
 
-        return call
+    def _is_in(self, state: State) -> bool:
+        return self._current.state == state

@@ -1,25 +1,33 @@
-"""Whose turn it is: the scheduler's rules, with no threads in them."""
+"""The scheduler's rules, with no threads in them."""
 
 from __future__ import annotations
 
 import itertools
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from enum import Enum, auto
 
+from uavdet.detections import Detections
 from uavdet.errors import LimitError
 from uavdet.media.images import Pixels
 from uavdet.options import Options
+from uavdet.pipeline.job import Job
 from uavdet_server.scheduling.memory import MIB, Cost
 
-if TYPE_CHECKING:
-    from asyncio import Future
-
-    from uavdet.pipeline.job import Job
-
-Outcome = dict[str, Any] | Exception  # a result's JSON object, or why there is none
 Load = Callable[[], bytes | Pixels]
+Finish = Callable[[Detections], Detections]
+
+
+class TicketState(Enum):
+    WAITING = auto()  # for its turn, or for memory
+    DECODING = auto()
+    READY = auto()  # for a network pass
+    RUNNING = auto()
+    DETECTED = auto()  # or failed. In an ordered lane, it waits here for the tickets before it
+    FINISHING = auto()  # its boxes are being merged and delivered
+    DONE = auto()
 
 
 @dataclass(eq=False)
@@ -27,11 +35,16 @@ class Lane:
     """One stream, one source, or all of REST. Lanes get equal numbers of network passes."""
 
     live: bool = False  # one frame is worked on, and only the newest waits
+    ordered: bool = False  # tickets finish one at a time, as they were submitted
+    tickets: list[Ticket] = field(default_factory=list)  # all but those that are DONE
     waiting: deque[Ticket] = field(default_factory=deque)
-    ready: list[Ticket] = field(default_factory=list)  # decoded, with passes left
-    started: int = 0  # tickets past `waiting`
+    ready: list[Ticket] = field(default_factory=list)
     last_start: int = 0
     last_pass: int = 0
+
+    @property
+    def may_start(self) -> bool:
+        return not self.live or len(self.tickets) == len(self.waiting)
 
 
 @dataclass(eq=False)
@@ -41,14 +54,16 @@ class Ticket:
     lane: Lane
     load: Load  # called only when the image's turn has come
     options: Options
-    outcome: Future[Outcome]
+    finish: Finish | None
     submitted: float
+    future: Future[Detections] = field(default_factory=Future)
+    state: TicketState = TicketState.WAITING  # only FairQueue changes it
     cost: Cost | None = None
     job: Job | None = None
-    holds_memory: bool = False
+    failure: Exception | None = None
 
 
-class Turns:
+class FairQueue:
     """Decides which image is decoded next, and which make up the next batch.
 
     Only `lookahead` images are decoded ahead of the network, so that live frames are chosen late and are fresh.
@@ -63,76 +78,103 @@ class Turns:
         self._lanes: set[Lane] = set()  # those with work
         self._ahead: set[Ticket] = set()
         self._large: set[Ticket] = set()
-        self.memory_used = 0
+        self._reserved: dict[Ticket, int] = {}
+        self._detected: list[Ticket] = []
 
     @property
     def waiting(self) -> int:
         return sum(len(lane.waiting) for lane in self._lanes)
 
-    def add(self, ticket: Ticket) -> None:
-        self._lanes.add(ticket.lane)
-        ticket.lane.waiting.append(ticket)
-
-    def next_to_start(self) -> Ticket | None:
-        if len(self._ahead) >= self._lookahead:
-            return None
-        lanes = [lane for lane in self._lanes if lane.waiting and not (lane.live and lane.started)]
-        lanes.sort(key=lambda lane: lane.last_start)
-        return next((ticket for lane in lanes for ticket in lane.waiting if self._fits(ticket.cost)), None)
-
-    def start(self, ticket: Ticket) -> None:
-        ticket.lane.waiting.remove(ticket)
-        ticket.lane.started += 1
-        self._ahead.add(ticket)
-
-    def reserve(self, ticket: Ticket, cost: Cost) -> bool:
-        """Take the memory to decode a started ticket, or else put it back to wait for it."""
-        if cost.memory > self._room(cost):
-            raise LimitError(f"the image needs {cost.memory // MIB} MiB to decode, past the limit of --max-decode-mb")
-        ticket.cost = cost
-        if not self._fits(cost):
-            self._ahead.discard(ticket)
-            ticket.lane.started -= 1
-            ticket.lane.waiting.appendleft(ticket)
-            return False
-        ticket.holds_memory = True
-        ticket.lane.last_start = next(self._clock)
-        self.memory_used += cost.memory
-        if cost.large:
-            self._ahead.discard(ticket)
-            self._large.add(ticket)
-        return True
+    @property
+    def memory_used(self) -> int:
+        return sum(self._reserved.values())
 
     @property
     def any_ready(self) -> bool:
         return any(lane.ready for lane in self._lanes)
 
-    def next_batch(self, size: int) -> list[Ticket]:
+    def add(self, ticket: Ticket) -> None:
+        self._lanes.add(ticket.lane)
+        ticket.lane.tickets.append(ticket)
+        ticket.lane.waiting.append(ticket)
+
+    def next_to_decode(self) -> Ticket | None:
+        if len(self._ahead) >= self._lookahead:
+            return None
+        lanes = sorted((lane for lane in self._lanes if lane.may_start), key=lambda lane: lane.last_start)
+        return next((ticket for lane in lanes for ticket in lane.waiting if self._fits(ticket.cost)), None)
+
+    def start_decoding(self, ticket: Ticket) -> None:
+        ticket.state = TicketState.DECODING
+        ticket.lane.waiting.remove(ticket)
+        self._ahead.add(ticket)
+
+    def reserve(self, ticket: Ticket, cost: Cost) -> bool:
+        """Take the memory to decode a ticket, or else put it back to wait for it."""
+        if cost.memory > self._room(cost):
+            raise LimitError(f"the image needs {cost.memory // MIB} MiB to decode, past the limit of --max-decode-mb")
+        ticket.cost = cost
+        if not self._fits(cost):
+            ticket.state = TicketState.WAITING
+            ticket.lane.waiting.appendleft(ticket)
+            self._ahead.discard(ticket)
+            return False
+        ticket.lane.last_start = next(self._clock)
+        self._reserved[ticket] = cost.memory
+        if cost.large:
+            self._ahead.discard(ticket)
+            self._large.add(ticket)
+        return True
+
+    def make_ready(self, ticket: Ticket, *, first: bool = False) -> None:
+        ticket.state = TicketState.READY
+        ticket.lane.ready.insert(0 if first else len(ticket.lane.ready), ticket)
+
+    def start_batch(self, size: int) -> list[Ticket]:
         """One ticket from each lane, the longest unserved first, then a second from each, and so on."""
         lanes = sorted((lane for lane in self._lanes if lane.ready), key=lambda lane: lane.last_pass)
         rounds = itertools.zip_longest(*(lane.ready for lane in lanes))
-        return list(itertools.islice((ticket for one in rounds for ticket in one if ticket), size))
+        batch = list(itertools.islice((ticket for one in rounds for ticket in one if ticket), size))
+        for ticket in batch:
+            ticket.state = TicketState.RUNNING
+            ticket.lane.ready.remove(ticket)
+        return batch
 
-    def passed(self, ticket: Ticket) -> None:
-        """After a network pass, a ticket and its lane go to the back."""
+    def count_pass(self, ticket: Ticket) -> None:
+        """After a network pass, a ticket's lane goes to the back."""
         self._ahead.discard(ticket)
         ticket.lane.last_pass = next(self._clock)
-        ticket.lane.ready.remove(ticket)
-        ticket.lane.ready.append(ticket)
+
+    def make_detected(self, ticket: Ticket) -> None:
+        ticket.state = TicketState.DETECTED
+        self._detected.append(ticket)
+        self._free(ticket)
+
+    def next_to_finish(self) -> Ticket | None:
+        due = (ticket for ticket in self._detected if not ticket.lane.ordered or ticket is ticket.lane.tickets[0])
+        return next(due, None)
+
+    def start_finishing(self, ticket: Ticket) -> None:
+        ticket.state = TicketState.FINISHING
+        self._detected.remove(ticket)
 
     def release(self, ticket: Ticket) -> None:
-        """Forget a ticket that is waiting, or that is started and not ready."""
+        """End a ticket that is WAITING, READY or FINISHING."""
         lane = ticket.lane
-        if ticket in lane.waiting:
+        if ticket.state is TicketState.WAITING:
             lane.waiting.remove(ticket)
-        else:
-            lane.started -= 1
+        elif ticket.state is TicketState.READY:
+            lane.ready.remove(ticket)
+        ticket.state = TicketState.DONE
+        self._free(ticket)
+        lane.tickets.remove(ticket)
+        if not lane.tickets:
+            self._lanes.remove(lane)
+
+    def _free(self, ticket: Ticket) -> None:
         self._ahead.discard(ticket)
         self._large.discard(ticket)
-        if ticket.holds_memory and ticket.cost:
-            self.memory_used -= ticket.cost.memory
-        if not lane.waiting and not lane.started:
-            self._lanes.discard(lane)
+        self._reserved.pop(ticket, None)
 
     def _room(self, cost: Cost) -> int:
         return self._memory * 7 // 8 if cost.large else self._memory

@@ -4,29 +4,23 @@ Its threads are alike: each takes whichever step is due. A lone image therefore 
 with no hand-over, while under load one thread keeps the network busy and the others decode.
 """
 
-from __future__ import annotations
-
-import asyncio
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
+from uavdet.detections import Detections
+from uavdet.detector import Detector
 from uavdet.errors import ImageError, InferenceError, LimitError, OptionError
 from uavdet.options import Options
 from uavdet_engines.cores import usable_cores
 from uavdet_engines.errors import EngineError
 from uavdet_server.errors import BusyError
-from uavdet_server.scheduling.lanes import Lane, Load, Outcome, Ticket, Turns
+from uavdet_server.scheduling.lanes import FairQueue, Finish, Lane, Load, Ticket, TicketState
 from uavdet_server.scheduling.memory import Cost
-
-if TYPE_CHECKING:
-    from uavdet.detector import Detector
-    from uavdet.pipeline.job import Job
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +28,8 @@ _MAX_DECODERS = 16
 
 
 class Scheduler:
+    """Any thread may call it. Futures are resolved outside its lock, as their callbacks may call it again."""
+
     def __init__(
         self, detector: Detector, *, memory: int, hang_timeout: float, observe: Callable[[str, float], None]
     ) -> None:
@@ -41,12 +37,12 @@ class Scheduler:
         self.lookahead = max(2 * detector.batch, decoders // 2)
         self._detector = detector
         self._hang_timeout = hang_timeout
+        self._hang_message = f"detection has hung for more than {hang_timeout:g} s"
         self._observe = observe
         self._lock = threading.Lock()
         self._idle: list[threading.Condition] = []
-        self._turns = Turns(self.lookahead, large_slots=max(2, decoders // 2), memory=memory)
-        self._unanswered: set[Ticket] = set()
-        self._finished: deque[tuple[Ticket, Exception | None]] = deque()
+        self._queue = FairQueue(self.lookahead, large_slots=max(2, decoders // 2), memory=memory)
+        self._tickets: dict[Future[Detections], Ticket] = {}  # all but those that are DONE
         self._busy_since: dict[int, float] = {}
         self._network_busy = False
         self._failure: str | None = None
@@ -55,19 +51,24 @@ class Scheduler:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, lane: Lane, load: Load, options: Options) -> asyncio.Future[Outcome]:
-        """Call on the event loop. A frame that a newer one replaces is cancelled; the caller may cancel too."""
-        ticket = Ticket(lane, load, options, asyncio.get_running_loop().create_future(), time.monotonic())
+    def submit(self, lane: Lane, load: Load, options: Options, finish: Finish | None = None) -> Future[Detections]:
+        """`finish` gets the result on a thread of the scheduler, and what it returns resolves the future.
+
+        A frame that a newer one replaces is cancelled. The caller may cancel too, at any stage.
+        """
+        ticket = Ticket(lane, load, options, finish, time.monotonic())
+        ticket.future.add_done_callback(self._withdraw)
         with self._lock:
-            if self._hangs():
-                ticket.outcome.set_result(BusyError(self._hang_message))
-                return ticket.outcome
-            self._unanswered.add(ticket)
-            self._turns.add(ticket)
-            self._drop_stale(lane)
+            self._tickets[ticket.future] = ticket
+            self._queue.add(ticket)
+            replaced = self._release_replaced(lane)
             self._wake_one()
-        ticket.outcome.add_done_callback(lambda outcome: self._withdraw(ticket) if outcome.cancelled() else None)
-        return ticket.outcome
+            hangs = self._hangs()
+        if replaced:
+            replaced.future.cancel()
+        if hangs:
+            self.answer_if_hung()
+        return ticket.future
 
     @property
     def fault(self) -> str | None:
@@ -78,19 +79,19 @@ class Scheduler:
     @property
     def waiting(self) -> int:
         with self._lock:
-            return self._turns.waiting
+            return self._queue.waiting
 
     @property
     def memory_used(self) -> int:
-        return self._turns.memory_used
+        with self._lock:
+            return self._queue.memory_used
 
     def answer_if_hung(self) -> None:
         """Tell everyone who waits, so that no caller hangs with the network."""
         with self._lock:
-            stuck = list(self._unanswered) if self._hangs() else []
-        for ticket in stuck:
-            _resolve(ticket.outcome, BusyError(self._hang_message))
-            self._withdraw(ticket)
+            stuck = list(self._tickets) if self._hangs() else []
+        for future in stuck:
+            _resolve(future, BusyError(self._hang_message))
 
     def close(self, timeout: float) -> bool:
         """Whether every thread ended in time."""
@@ -104,7 +105,8 @@ class Scheduler:
         return not any(thread.is_alive() for thread in self._threads)
 
     def _work(self) -> None:
-        me, woken = threading.get_ident(), threading.Condition(self._lock)
+        me = threading.get_ident()
+        woken = threading.Condition(self._lock)
         while True:
             with self._lock:
                 self._busy_since.pop(me, None)
@@ -114,7 +116,7 @@ class Scheduler:
                 if self._closed or step is None:
                     return
                 self._busy_since[me] = time.monotonic()
-                if self._network_due() or self._finished or self._turns.next_to_start():
+                if self._network_due() or self._queue.next_to_finish() or self._queue.next_to_decode():
                     self._wake_one()
             step()
             step = None  # an idle thread must not keep its last image
@@ -125,90 +127,97 @@ class Scheduler:
             self._idle.pop().notify()
 
     def _network_due(self) -> bool:
-        return not self._network_busy and self._turns.any_ready
+        return not self._network_busy and self._queue.any_ready
 
     def _take_step(self) -> Callable[[], None] | None:
         if self._network_due():
             self._network_busy = True
-            batch = self._turns.next_batch(self._detector.batch)
-            return partial(self._advance, {ticket: ticket.job for ticket in batch if ticket.job is not None})
-        if self._finished:
-            return partial(self._finish, *self._finished.popleft())
-        if ticket := self._turns.next_to_start():
-            self._turns.start(ticket)
-            return partial(self._prepare, ticket)
+            return partial(self._run_batch, self._queue.start_batch(self._detector.batch))
+        if ticket := self._queue.next_to_finish():
+            self._queue.start_finishing(ticket)
+            return partial(self._finish, ticket)
+        if ticket := self._queue.next_to_decode():
+            self._queue.start_decoding(ticket)
+            return partial(self._decode, ticket)
         return None
 
-    def _prepare(self, ticket: Ticket) -> None:
+    def _decode(self, ticket: Ticket) -> None:
         waited = time.monotonic() - ticket.submitted
-        try:
-            image = ticket.load()
-            cost = ticket.cost or Cost.of(image)
-            with self._lock:
-                if not self._turns.reserve(ticket, cost):
-                    self._drop_stale(ticket.lane)
-                    return
-            ticket.job = self._detector.prepare(image, ticket.options)
-        except Exception as error:  # noqa: BLE001 - whatever it is, this image is answered and the thread lives on
-            self._finish(ticket, self._explain(error, network=False))
-            return
-        self._observe("queue", waited)
-        with self._lock:
-            if ticket in self._unanswered:
-                ticket.lane.ready.append(ticket)
-            else:
-                self._finished.append((ticket, None))
-
-    def _advance(self, batch: dict[Ticket, Job]) -> None:
-        before = [job.remaining for job in batch.values()]
         failure = None
         try:
-            self._detector.advance(list(batch.values()))
+            image = ticket.load()
+            if not self._reserve(ticket, ticket.cost or Cost.of(image)):
+                return
+            ticket.job = self._detector.prepare(image, ticket.options)
+            self._observe("queue", waited)
+        except Exception as error:  # noqa: BLE001 - whatever it is, this image is answered and the thread lives on
+            failure = self._explain(error, network=False)
+        with self._lock:
+            self._continue(ticket, failure)
+
+    def _reserve(self, ticket: Ticket, cost: Cost) -> bool:
+        with self._lock:
+            if self._queue.reserve(ticket, cost):
+                return True
+            replaced = self._release_replaced(ticket.lane)
+        if replaced:
+            replaced.future.cancel()
+        return False
+
+    def _run_batch(self, batch: list[Ticket]) -> None:
+        jobs = [ticket.job for ticket in batch if ticket.job]
+        before = [job.remaining for job in jobs]
+        failure = None
+        try:
+            self._detector.advance(jobs)
             self._failure = None
         except Exception as error:  # noqa: BLE001 - as above
             failure = self._explain(error, network=True)
         with self._lock:
             self._network_busy = False
-            for (ticket, job), remaining in zip(batch.items(), before, strict=True):
-                if ticket in ticket.lane.ready and (failure or job.remaining < remaining):
-                    self._turns.passed(ticket)
-                    if failure or not job.remaining:
-                        ticket.lane.ready.remove(ticket)
-                        self._finished.append((ticket, failure))
+            for ticket, job, remaining in zip(batch, jobs, before, strict=True):
+                passed = failure is not None or job.remaining < remaining  # a batch holds one canvas size
+                if passed:
+                    self._queue.count_pass(ticket)
+                self._continue(ticket, failure, first=not passed)
 
-    def _finish(self, ticket: Ticket, failure: Exception | None) -> None:
-        outcome: Outcome | None = failure
-        if failure is None and ticket.job is not None and ticket in self._unanswered:
+    def _continue(self, ticket: Ticket, failure: Exception | None, *, first: bool = False) -> None:
+        """Send a ticket on to its next pass, or to its end."""
+        ticket.failure = failure
+        if ticket.job and ticket.job.remaining and failure is None and not ticket.future.done():
+            self._queue.make_ready(ticket, first=first)
+        else:
+            self._queue.make_detected(ticket)
+
+    def _finish(self, ticket: Ticket) -> None:
+        if ticket.failure:
+            _resolve(ticket.future, ticket.failure)
+        elif ticket.job and not ticket.future.done():
             try:
-                outcome = ticket.job.result().to_dict()
+                found = ticket.job.result()
+                _resolve(ticket.future, ticket.finish(found) if ticket.finish else found)
             except Exception as error:  # noqa: BLE001 - as above
-                outcome = self._explain(error, network=True)
+                _resolve(ticket.future, self._explain(error, network=True))
+            else:
+                for stage, ms in found.timing_ms.items():
+                    self._observe(stage, ms / 1000)
+                self._observe("total", time.monotonic() - ticket.submitted)
         with self._lock:
-            self._answer(ticket, outcome)
-        if isinstance(outcome, dict):
-            for stage, ms in outcome["timing_ms"].items():
-                self._observe(stage, ms / 1000)
-            self._observe("total", time.monotonic() - ticket.submitted)
+            self._release(ticket)
 
-    def _answer(self, ticket: Ticket, outcome: Outcome | None) -> None:
-        self._unanswered.discard(ticket)
-        self._turns.release(ticket)
-        ticket.job = None
-        with suppress(RuntimeError):  # the loop has closed
-            ticket.outcome.get_loop().call_soon_threadsafe(_resolve, ticket.outcome, outcome)
+    def _release(self, ticket: Ticket) -> Ticket:
+        self._queue.release(ticket)
+        return self._tickets.pop(ticket.future)
 
-    def _drop_stale(self, lane: Lane) -> None:
-        while lane.live and len(lane.waiting) > 1:
-            self._answer(lane.waiting[0], None)
+    def _release_replaced(self, lane: Lane) -> Ticket | None:
+        return self._release(lane.waiting[0]) if lane.live and len(lane.waiting) > 1 else None
 
-    def _withdraw(self, ticket: Ticket) -> None:
+    def _withdraw(self, future: Future[Detections]) -> None:
+        """Forget an answered or cancelled ticket. One that a thread holds ends when that thread's step does."""
         with self._lock:
-            self._unanswered.discard(ticket)
-            if ticket in ticket.lane.waiting:
-                self._turns.release(ticket)
-            elif ticket in ticket.lane.ready:
-                ticket.lane.ready.remove(ticket)
-                self._finished.append((ticket, None))
+            ticket = self._tickets.get(future)
+            if ticket and ticket.state in (TicketState.WAITING, TicketState.READY):
+                self._release(ticket)
                 self._wake_one()
 
     def _explain(self, error: Exception, *, network: bool) -> Exception:
@@ -226,15 +235,10 @@ class Scheduler:
     def _hangs(self) -> bool:
         return any(time.monotonic() - since > self._hang_timeout for since in self._busy_since.values())
 
-    @property
-    def _hang_message(self) -> str:
-        return f"detection has hung for more than {self._hang_timeout:g} s"
 
-
-def _resolve(future: asyncio.Future[Outcome], outcome: Outcome | None) -> None:
-    if future.done():
-        return
-    if outcome is None:
-        future.cancel()
-    else:
-        future.set_result(outcome)
+def _resolve(future: Future[Detections], outcome: Detections | Exception) -> None:
+    with suppress(InvalidStateError):  # it was cancelled, or answered during a hang
+        if isinstance(outcome, Exception):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)
