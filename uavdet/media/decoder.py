@@ -42,6 +42,8 @@ class Frame:
 @cache
 def hardware_decoder() -> HWAccel | None:
     """The first hardware decoder that FFmpeg can open here. Codecs that it lacks are decoded in software."""
+    if int(av.__version__.partition(".")[0]) < 18:  # its hardware frames lose rotation, colour range and damage
+        return None
     for device in _HARDWARE:
         if device in hwdevices_available():
             with suppress(av.FFmpegError):
