@@ -30,7 +30,7 @@ class Service:
         )
         max_pixels = max_video_pixels(self.video_memory)
         self.sources = {
-            spec.name: Source(spec, self.options, self.scheduler, metrics, settings, max_pixels)
+            spec.name: Source(spec, detector, self.options, self.scheduler, metrics, settings, max_pixels)
             for spec in settings.source
         }
         self._probe: Future[Detections] | None = None

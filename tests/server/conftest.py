@@ -25,11 +25,10 @@ def serve(monkeypatch):
     """Starts a server with the given settings."""
     with ExitStack() as stack:
 
-        def start(classes=None, batch=1, **settings):
+        def start(manifest=None, batch=1, **settings):
             network = GatedNetwork()
             detector = detector_on(BatchingPipeline(network, batch), monkeypatch, size=320)
-            if classes:
-                detector.manifest = detector.manifest.model_copy(update={"classes": classes})
+            detector.manifest = detector.manifest.model_copy(update=manifest)
             return stack.enter_context(running(detector, network, **settings))
 
         yield start

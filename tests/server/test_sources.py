@@ -13,6 +13,7 @@ from websockets.exceptions import ConnectionClosed
 
 from benchmarks.loopback import PASSWORD, PATIENCE_S, encode_video, receive, receive_until, wait_for
 from support.patch_server import number_of, numbered
+from support.scenes import scene
 from uavdet.media.source_spec import SourceSpec
 from uavdet_server.api import serving
 from uavdet_server.feeds.recorder import Recorder
@@ -44,6 +45,17 @@ def test_a_file_is_paced_recorded_and_ends(serve, tmp_path):
     assert all(number_of(result) == result["frame"] == round(25 * result["time_s"]) for result in results)
     with server.socket("/v1/sources/cam") as news:
         assert receive(news)["state"] == "ended"
+
+
+def test_a_source_that_is_shrunk_too_far_says_so_with_its_first_result(serve, tmp_path, caplog):
+    (tmp_path / "clip.mp4").write_bytes(encode_video([scene(1280, 64, [])] * 3, "mp4"))
+    server = serve(source=source(tmp_path / "clip.mp4"), manifest={"min_scale": 0.5})
+    wait_for(lambda: server.source("cam")["answered"])
+    assert "25%" in server.source("cam")["warning"]
+    with server.socket("/v1/sources/cam") as events:
+        assert "25%" in receive(events)["warning"]
+    wait_for(lambda: server.source("cam")["state"] == "ended")
+    assert caplog.text.count("25%") == 1
 
 
 def test_a_udp_source_goes_live_stalls_and_resumes(serve):

@@ -1,9 +1,13 @@
+import asyncio
+import threading
+
 import pytest
 from websockets.exceptions import ConnectionClosed
 
 from benchmarks.loopback import PATIENCE_S, finish, receive, vanish, wait_for
 from support.patch_server import jpeg, number_of
 from support.scenes import encode, scene
+from uavdet_server.api import stream as stream_module
 from uavdet_server.feeds.mailbox import Mailbox
 
 
@@ -104,10 +108,42 @@ def test_a_reader_that_never_reads_holds_up_nobody(server):
 
 def test_a_slow_reader_keeps_the_newest_results_and_every_notice():
     mailbox = Mailbox()
-    mailbox.put("stalled")
+    mailbox.put("stalled", "notice")
     for number in range(10):
-        mailbox.put(number, perishable=True)
-    assert (mailbox.clear(), mailbox.discarded) == (["stalled", 6, 7, 8, 9], 6)
+        mailbox.put(number, "result")
+    assert (mailbox.clear(), mailbox.discarded["result"]) == (["stalled", 6, 7, 8, 9], 6)
+
+
+def test_text_messages_never_push_answers_out(server, monkeypatch):
+    blocked, send_json = threading.Event(), stream_module.send_json
+
+    async def send_later(socket, message):
+        while not blocked.is_set():
+            await asyncio.sleep(0.01)
+        await send_json(socket, message)
+
+    monkeypatch.setattr(stream_module, "send_json", send_later)  # as when the client's buffers are full
+    with server.socket("/v1/stream?drop=false") as stream:
+        for number in range(2):
+            stream.send(jpeg(number))
+        wait_for(lambda: server.metric('stage_seconds_count{stage="total"}') == 2)
+        for _ in range(600):
+            stream.send("ping")
+        stream.send(jpeg(2))
+        wait_for(lambda: server.metric('stage_seconds_count{stage="total"}') == 3)
+        blocked.set()
+        messages, summary = finish(stream)
+    assert [number_of(message) for message in messages if "detections" in message] == [0, 1, 2]
+    assert summary["dropped"] == 0 and len(messages) < 100
+
+
+def test_a_stream_is_warned_once_when_its_pictures_are_shrunk_too_far(serve):
+    with serve(manifest={"min_scale": 0.5}).socket("/v1/stream?drop=false") as stream:
+        for width in (640, 1280, 1280):
+            stream.send(encode(scene(width, 200, [])))
+        results, _ = finish(stream)
+    assert [result["scale"] for result in results] == [0.5, 0.25, 0.25]
+    assert ["25%" in result.get("warning", "") for result in results] == [False, True, False]
 
 
 def test_stopping_answers_the_work_in_hand(server, pool):

@@ -53,7 +53,7 @@ def page(browser):
 
 
 def test_a_dropped_photo_gets_counts_and_a_threshold_and_names_stay_text(serve, page):
-    page.goto(serve(classes=(MARKUP, "green", "blue")).url)
+    page.goto(serve(manifest={"classes": (MARKUP, "green", "blue")}).url)
     photo = encode(scene(320, 192, [(10, 10, 60, 60), (100, 10, 150, 60), (200, 100, 202, 102)], [0, 0, 1]), "PNG")
     page.evaluate(DROP, ["photo.png", "image/png", list(photo)])
     expect(page.locator("#counts li")).to_have_text([f"{MARKUP}2", "green1"])

@@ -52,6 +52,7 @@ class StreamSession:
         self._video: VideoInput | None = None
         self._closed = False
         self._frames = 0
+        self._warning: str | None = None
 
     async def run(self) -> None:
         try:
@@ -87,14 +88,14 @@ class StreamSession:
     def _on_done(self, frame: FrameInfo, size: int, future: Future[Detections]) -> None:
         self._service.uploads.give_back(size)
         if not future.cancelled():
-            self._mailbox.put(Reply.of(frame, future), perishable=self._drop)
+            self._mailbox.put(Reply.of(frame, future), "result" if self._drop else None)
         self._pending.remove(future)
         if not self._pending:
             self._all_answered.set()
 
     def _warn(self, detail: str) -> None:
         """Tell the client of a fault that belongs to no one frame."""
-        self._mailbox.put(detail)
+        self._mailbox.put(detail, "notice")
 
     async def _open_video(self) -> VideoInput:
         def load() -> type[VideoInput]:
@@ -152,7 +153,7 @@ class StreamSession:
                 await send_json(self._socket, position | {"detail": item})
                 continue
             self._counts.count(item)
-            await send_json(self._socket, item.to_dict(self._counts.dropped))
+            await send_json(self._socket, item.to_dict(self._counts.dropped) | self._new_warning(item))
             if not self._drop:
                 self._room.release()
         self._counts.drop_unanswered(self._frames)
@@ -160,6 +161,13 @@ class StreamSession:
             counts = {"frames": self._frames, "answered": self._counts.answered, "dropped": self._counts.dropped}
             await send_json(self._socket, {"end": True, **counts})
         await self._socket.close(item.code)
+
+    def _new_warning(self, reply: Reply) -> dict[str, str]:
+        """A field of the result, as a message of its own would upset clients that expect one for each frame."""
+        if not isinstance(reply.outcome, Detections):
+            return {}
+        before, self._warning = self._warning, self._service.detector.scale_warning(reply.outcome)
+        return {"warning": self._warning} if self._warning and self._warning != before else {}
 
 
 def _refuse() -> bytes:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import base64
 from contextlib import suppress
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import cv2
@@ -24,7 +23,7 @@ PICTURE_SIDE = 1280
 
 async def subscribe(socket: WebSocket, source: Source, *, pictures: bool) -> None:
     mailbox = Mailbox[SourceEvent]()
-    subscriber = on_loop(lambda event: mailbox.put(event, perishable=isinstance(event, SourceResult)))
+    subscriber = on_loop(lambda event: mailbox.put(event, "result" if isinstance(event, SourceResult) else "notice"))
     source.subscribe(subscriber)
     try:
         with suppress(WebSocketDisconnect):
@@ -39,11 +38,11 @@ async def subscribe(socket: WebSocket, source: Source, *, pictures: bool) -> Non
 async def _forward(socket: WebSocket, mailbox: Mailbox[SourceEvent], pictures: bool) -> None:
     while (event := await mailbox.get()) is not None:
         if isinstance(event, SourceResult):
-            discarded = mailbox.discarded
+            discarded = mailbox.discarded["result"]
             picture = {"picture": await asyncio.to_thread(_picture, event.picture)} if pictures else {}
             await send_json(socket, event.to_dict(discarded) | picture)
             continue
-        await send_json(socket, asdict(event))
+        await send_json(socket, event.to_dict())
         if event.state == "ended":
             await socket.close()
             return

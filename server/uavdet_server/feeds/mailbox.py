@@ -1,34 +1,35 @@
 """What waits to be sent to one WebSocket client. Putting never blocks, so a slow reader holds up nobody."""
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import orjson
 from starlette.websockets import WebSocket
 
 Item = TypeVar("Item")
 
-_MAX_RESULTS = 4
-_MAX_ITEMS = 256
+Kind = Literal["result", "notice"]
+
+_NEWEST_KEPT: dict[Kind, int] = {"result": 4, "notice": 64}
 
 
 class Mailbox(Generic[Item]):
     def __init__(self) -> None:
-        self._items: deque[tuple[Item, bool]] = deque(maxlen=_MAX_ITEMS)
+        self._items: deque[tuple[Item, Kind | None]] = deque()
         self._filled = asyncio.Event()
-        self.discarded = 0
+        self.discarded = Counter[Kind]()
 
-    def put(self, item: Item, *, perishable: bool = False) -> None:
-        """Of perishable items, only the newest few are kept."""
-        if perishable:
-            unread = [index for index, (_, perishes) in enumerate(self._items) if perishes]
-            if len(unread) >= _MAX_RESULTS:
+    def put(self, item: Item, kind: Kind | None = None) -> None:
+        """Of each kind, only the newest are kept. Items of no kind are all kept, so the caller must bound them."""
+        if kind:
+            unread = [index for index, (_, other) in enumerate(self._items) if other == kind]
+            if len(unread) >= _NEWEST_KEPT[kind]:
                 del self._items[unread[0]]
-                self.discarded += 1
-        self._items.append((item, perishable))
+                self.discarded[kind] += 1
+        self._items.append((item, kind))
         self._filled.set()
 
     async def get(self) -> Item:

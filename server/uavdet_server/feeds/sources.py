@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 from pydantic import BaseModel, Field
 
 from uavdet.detections import Detections
+from uavdet.detector import Detector
 from uavdet.frames import FrameStep
 from uavdet.media.source_spec import SourceSpec
 from uavdet.options import Options
@@ -36,6 +37,7 @@ class SourceStatus(BaseModel):
     kind: str
     state: State
     reason: str | None = Field(description="Why the source is not live.")
+    warning: str | None = Field(description="That its pictures are shrunk beyond what the model was trained for.")
     conf: float | None = Field(description="Its results hold the scores above this.")
     answered: int
     dropped: int
@@ -49,6 +51,11 @@ class StateChange:
     source: str
     state: State
     reason: str | None
+    warning: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        message = {"source": self.source, "state": self.state, "reason": self.reason}
+        return message | ({"warning": self.warning} if self.warning else {})
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,7 @@ class Source:
     def __init__(
         self,
         spec: SourceSpec,
+        detector: Detector,
         options: Options,
         scheduler: Scheduler,
         metrics: Metrics,
@@ -84,6 +92,7 @@ class Source:
 
         self.name = spec.name
         self._kind = spec.kind
+        self._detector = detector
         self._options = options
         self._stall_timeout = settings.stall_timeout
         self._lane = FrameLane(scheduler, FrameStep(options, live=True), drop=True)
@@ -142,6 +151,7 @@ class Source:
                 kind=self._kind,
                 state=self._current.state,
                 reason=self._current.reason,
+                warning=self._current.warning,
                 conf=self._options.conf,
                 answered=self._counts.answered,
                 dropped=self._counts.dropped,
@@ -162,6 +172,7 @@ class Source:
                 return
             self._last_picture = time.monotonic()
             self._in_flight += 1
+            self._after_results = None
             self._change("live", None)
         frame = FrameInfo(picture.index, arrived, picture.time_s)
         future = self._lane.submit(frame, lambda: picture.pixels)
@@ -169,7 +180,7 @@ class Source:
 
     def _on_done(self, frame: FrameInfo, picture: "Frame", future: Future[Detections]) -> None:
         with self._lock:
-            if not future.cancelled() and self._is_in("live"):
+            if not future.cancelled():
                 self._deliver(Reply.of(frame, future), picture)
             self._in_flight -= 1
             if not self._in_flight and self._after_results:
@@ -182,13 +193,24 @@ class Source:
         result = SourceResult(self.name, reply, picture, received_at, self._counts.dropped)
         if self._recorder:
             self._recorder.append(result.to_dict())
-        self._publish(result)
+        if isinstance(reply.outcome, Detections):
+            self._warn(self._detector.scale_warning(reply.outcome))
+        if self._is_in("live"):  # after a stall was announced, a result would look like the link's return
+            self._publish(result)
+
+    def _warn(self, warning: str | None) -> None:
+        if warning != self._current.warning:
+            self._current = replace(self._current, warning=warning)
+            self._publish(self._current)
+            if warning:
+                log.warning("Source %s: %s", self.name, warning)
 
     def _on_lost(self, reason: str) -> None:
         with self._lock:
             self._reconnects += 1
             self._reconnects_metric.inc()
-            self._change("connecting" if self._is_in("connecting") else "stalled", reason)
+            state: State = "connecting" if self._is_in("connecting") else "stalled"
+            self._once_answered(partial(self._change, state, reason))
 
     def _on_end(self, fault: str | None) -> None:
         def end() -> None:
@@ -196,13 +218,17 @@ class Source:
             self._change("ended", fault)
 
         with self._lock:
-            if self._in_flight:
-                self._after_results = end
-            else:
-                end()
+            self._once_answered(end)
+
+    def _once_answered(self, change: Callable[[], None]) -> None:
+        """Subscribers get the last frames before they are told that no more will come."""
+        if self._in_flight:
+            self._after_results = change
+        else:
+            change()
 
     def _change(self, state: State, reason: str | None) -> None:
-        change = StateChange(self.name, state, reason)
+        change = replace(self._current, state=state, reason=reason)
         if change != self._current and not self._stopping:
             self._current = change
             log.info("Source %s: %s%s", self.name, state, f" ({reason})" if reason else "")
