@@ -1,6 +1,7 @@
 """What all four formats share."""
 
 import json
+import os
 import shutil
 import tempfile
 import unicodedata
@@ -136,8 +137,9 @@ def test_only_keeps_the_named_classes(original):
 
 @each_format
 def test_folders_are_listed_as_often_for_many_images_as_for_few(name, original, root, monkeypatch):
-    listings, list_folder, counts = [], Path.iterdir, []
+    listings, list_folder, scan_folder, counts = [], Path.iterdir, os.scandir, []
     monkeypatch.setattr(Path, "iterdir", lambda folder: listings.append(folder) or list_folder(folder))
+    monkeypatch.setattr(os, "scandir", lambda folder: listings.append(folder) or scan_folder(folder))
     for images in (2, 40):
         paths = [shutil.copy(original.samples[0].path, root.parent / f"{number}.jpg") for number in range(images)]
         WRITERS[name](replace(original, samples=[replace(original.samples[0], path=path) for path in paths]), root)

@@ -1,6 +1,7 @@
 """What is particular to each format."""
 
 import json
+import shutil
 
 import pytest
 
@@ -96,7 +97,6 @@ def test_yolo_ways_to_name_the_images(lines, root):
         ("val: images/val\nnames: {0: a, 2: b}", "without gaps"),
         ("val: images/val\nnc: 3\nnames: [a, b]", "`nc` is 3, but `names` has 2"),
         ("val: elsewhere\nnames: [a]", "names elsewhere, which is not in"),
-        ("names: [a]", "names no images"),
     ],
 )
 def test_yolo_faults_in_the_config(text, cause, original, root):
@@ -106,7 +106,7 @@ def test_yolo_faults_in_the_config(text, cause, original, root):
 
 
 def test_missing_labels_never_pass_for_empty_scenes(original, root):
-    (write_yolo(original, root) / "labels").rename(root / "lables")
+    shutil.rmtree(write_yolo(original, root) / "labels")
     with pytest.raises(DatasetError, match="No image has a label file"):
         datasets.load(root)
 

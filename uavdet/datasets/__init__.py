@@ -1,10 +1,10 @@
-"""Labelled images in VisDrone, YOLO, COCO or Pascal VOC form, recognised from their path."""
+"""Labelled images in the forms that data sets and labelling tools use, recognised from their path."""
 
 from pathlib import Path
 
-from uavdet.datasets import coco, visdrone, voc, yolo
 from uavdet.datasets.dataset import SPLITS, Dataset, Sample, Split
-from uavdet.datasets.labels import Parts, clean
+from uavdet.datasets.labels import clean
+from uavdet.datasets.layout import recognise
 from uavdet.errors import DatasetError
 
 __all__ = ["SPLITS", "Dataset", "Sample", "Split", "load", "splits"]
@@ -14,13 +14,13 @@ _DEFAULT_ORDER: tuple[Split | None, ...] = (None, "val", "test", "train")
 
 def splits(path: str | Path) -> tuple[Split, ...]:
     """The splits of the data set at `path`: none if it is all one piece."""
-    parts = _recognise(Path(path))
+    parts = recognise(Path(path))
     return tuple(split for split in SPLITS if split in parts)
 
 
 def load(path: str | Path, split: Split | None = None) -> Dataset:
     """Read labels and image sizes. With no `split`: the whole of an unsplit set, else val, test or train."""
-    parts = _recognise(Path(path))
+    parts = recognise(Path(path))
     if split is None:
         split = next(name for name in _DEFAULT_ORDER if name in parts)
     if split not in parts:
@@ -30,16 +30,3 @@ def load(path: str | Path, split: Split | None = None) -> Dataset:
     if not dataset.samples:
         raise DatasetError(f"{path} has no images" + (f" in its {split} split." if split else "."))
     return dataset
-
-
-def _recognise(path: Path) -> Parts:
-    if not path.exists():
-        raise DatasetError(f"There is no data set at {path}: no such file or folder.")
-    for reader in (yolo, visdrone, voc, coco):
-        parts: Parts = reader.recognise(path)
-        if parts:
-            return parts
-    raise DatasetError(
-        f"{path} is not a data set that uavdet knows. Give a data.yaml (YOLO), a JSON file (COCO), or the folder that "
-        "holds one of them, images/ and annotations/ (VisDrone), or JPEGImages/ and Annotations/ (Pascal VOC)."
-    )

@@ -35,7 +35,7 @@ class Dataset:
     samples: list[Sample]
     format: str = "in memory"
     split: Split | None = None
-    notes: dict[str, int] = field(default_factory=dict)  # what was skipped or mended, and how often
+    notes: dict[str, int] = field(default_factory=dict)  # what was skipped or fixed, and how often
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -51,7 +51,7 @@ class Dataset:
         return replace(self, samples=samples)
 
     def summary(self) -> str:
-        """What was loaded and, on a second line, what was skipped or mended."""
+        """What was loaded and, on a second line, what was skipped or fixed."""
         counts = {
             ("image", "images"): len(self.samples),
             ("box", "boxes"): sum(len(sample.boxes) for sample in self.samples),

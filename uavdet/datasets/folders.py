@@ -1,61 +1,64 @@
-"""Finding a data set's files: its splits, its images, and the label file of each."""
+"""What the names of a data set's folders and files say."""
 
 import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PureWindowsPath
+from typing import TypeVar
 
 from uavdet.datasets.dataset import Split
-from uavdet.errors import DatasetError
+from uavdet.files import is_hidden, walk_files
 from uavdet.media.images import IMAGE_SUFFIXES
 from uavdet.names import fold
 
-_SPLIT_WORDS: dict[str, Split] = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation"), "val")
+T = TypeVar("T")
+
+SPLIT_WORDS: dict[str, Split] = {
+    "train": "train", "training": "train", "trainval": "train",
+    "val": "val", "valid": "val", "validation": "val",
+    "test": "test", "testing": "test",
+}  # fmt: skip
+IMAGE_FOLDERS = frozenset({"images", "jpegimages"})
+LABEL_FOLDERS = frozenset({"annotations", "labels"})
+# These say what kind of file a folder holds, not which flight or split.
+_GENERIC_WORDS = IMAGE_FOLDERS | LABEL_FOLDERS | {
+    "image", "img", "imgs", "annotation", "label", "instances", "data", "obj", "imagesets", "main",
+    "json", "txt", "xml", "coco", "voc", "yolo",
+}  # fmt: skip
 
 
-def split_named(name: str) -> Split | None:
-    """The split that a name like `instances_val2017` or `VisDrone2019-DET-train` speaks of."""
-    words = re.findall("[a-z]+", name.lower())
-    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+|\d+", fold(name))
 
 
-def by_split(paths: Iterable[Path]) -> dict[Split | None, Path]:
-    """The paths that are named after a split."""
-    found: dict[Split | None, Path] = {}
-    for path in paths:
-        split = split_named(path.name)
-        if split and found.setdefault(split, path) != path:
-            raise DatasetError(f"Both {found[split]} and {path} look like the {split} split. Give the path of one.")
-    return found
+def split_named(*names: str) -> Split | None:
+    """The split that a name like `instances_val2017` speaks of. Of several names, the first that has one counts."""
+    return next((SPLIT_WORDS[word] for name in names for word in reversed(_words(name)) if word in SPLIT_WORDS), None)
+
+
+def place_names(names: Iterable[str]) -> frozenset[str]:
+    """Folder names less their generic words: `Day1_images/valid` and `labels/day1/val` give the same set."""
+    found: set[str] = set()
+    for name in names:
+        words = [SPLIT_WORDS.get(word, word) for word in _words(name) if word not in _GENERIC_WORDS]
+        found.update(filter(None, [" ".join(words), split_named(name)]))
+    return frozenset(found)
 
 
 def entries(folder: Path, *suffixes: str) -> list[Path]:
-    """A folder's entries, less hidden ones such as the `._` twins that macOS adds."""
+    """A folder's entries, less hidden ones such as the `._` files that macOS adds."""
     if not folder.is_dir():
         return []
-    visible = (path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX")
+    visible = (path for path in folder.iterdir() if not is_hidden(path.name))
     return sorted(path for path in visible if not suffixes or path.suffix.lower() in suffixes)
 
 
-def subfolders(folder: Path) -> list[Path]:
-    return [path for path in entries(folder) if path.is_dir()]
-
-
-def images_under(folder: Path) -> Iterator[Path]:
-    for path in entries(folder):
-        if path.is_dir():
-            yield from images_under(path)
-        elif path.suffix.lower() in IMAGE_SUFFIXES:
-            yield path
+def images_under(folder: Path) -> list[Path]:
+    return [path for path in walk_files(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
 class Finder:
-    """Looks up names as Windows and macOS do, whatever their case, accent encoding or kind of slash.
-
-    Each folder is listed once.
-    """
+    """Looks up paths as Windows and macOS do, whatever their case, accent encoding or kind of slash."""
 
     def __init__(self) -> None:
         self._listings: dict[Path, dict[str, Path]] = {}
@@ -72,24 +75,20 @@ class Finder:
             folder = found
         return folder
 
-    def first(self, folders: Iterable[Path], name: str) -> Path | None:
-        return next(filter(None, (self.find(folder, name) for folder in folders)), None)
+    def locate(self, folders: Iterable[Path], name: str) -> Path | None:
+        """As `find`, but drops leading folders that date from another machine, as in `/content/set/train/images`."""
+        parts = PureWindowsPath(name).parts
+        tails = ["/".join(parts[start:]) for start in range(1, len(parts)) if place_names(parts[start:])]
+        split = split_named(*reversed(parts))
+        names = [name, *(tail for tail in tails if split_named(tail) == split)]
+        if name.startswith("../"):  # Roboflow writes ../train/images for train/images
+            names.insert(0, name.removeprefix("../"))
+        folders = list(folders)
+        return next(filter(None, (self.find(folder, tail) for tail in names for folder in folders)), None)
 
 
-def pair_labels(
-    places: Iterable[tuple[Path, Path]], suffix: str, notes: Counter[str]
-) -> list[tuple[Path, Path | None]]:
-    """For each image and the folder of its labels, the image and its label file, if it has one."""
-    finder, places = Finder(), list(places)
-    pairs = [(image, finder.find(folder, image.stem + suffix)) for image, folder in places]
-    if places and not any(label for _, label in pairs):
-        image, folder = places[0]
-        raise DatasetError(f"No image has a label file: {image.name} would need {folder / (image.stem + suffix)}")
-    notes["images without a label file"] += sum(label is None for _, label in pairs)
-    return pairs
-
-
-def count_orphans(pairs: list[tuple[Path, Path | None]], suffix: str, notes: Counter[str]) -> None:
-    used = {label for _, label in pairs if label}
-    present = {path for folder in {label.parent for label in used} for path in entries(folder, suffix)}
-    notes["label files skipped for want of an image"] += sum(path.name != "classes.txt" for path in present - used)
+def by_split(groups: Mapping[Split | None, list[T]]) -> dict[Split | None, list[T]]:
+    """Things grouped by the split in their path. A lone `test flight` among other folders makes no split."""
+    if None in groups and "train" not in groups:
+        return {None: [thing for group in groups.values() for thing in group]}
+    return {split: group for split, group in groups.items() if split}

@@ -1,7 +1,8 @@
 """Labels as a reader finds them, and the cleaning that every format shares."""
 
+import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,12 +12,14 @@ from numpy.typing import NDArray
 from uavdet.datasets.dataset import Dataset, Sample, Split
 from uavdet.errors import DatasetError, UavdetError
 from uavdet.media.images import Header, orientation_steps, read_header
-from uavdet.names import class_key
+from uavdet.names import class_key, fold
 
-IGNORED = -1  # the class id of an ignored region
+IGNORED = "ignored"  # the class of an ignored region
 _IGNORED_CLASSES = {"dontcare", "dont care", "don't care", "ignore", "ignored", "ignored region", "ignored regions"}
+NOT_AREAS = "shapes skipped as they are no box or outline"
 
-Row = tuple[float, float, float, float, int]  # x1, y1, x2, y2, class id
+Box = tuple[float, float, float, float]  # x1, y1, x2, y2
+Row = tuple[Box, str]  # with its class
 
 
 @dataclass
@@ -25,6 +28,7 @@ class ImageLabels:
     rows: list[Row]
     stated_size: tuple[int, int] | None = None  # the width and height that the label file gives
     origin: str = ""  # where it gives them
+    notes: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass
@@ -36,8 +40,35 @@ class Labels:
     fractions: bool = False  # coordinates are fractions of the width and height
 
 
-# What a reader recognises at a path: a way to read each split, or one under None if the set is not split.
+# What is recognised at a path: a way to read each split, or one under None if the set is not split.
 Parts = dict[Split | None, Callable[[], Labels]]
+
+
+def stated_size(width: float, height: float) -> tuple[int, int] | None:
+    """Some tools write 0 for a size that they do not know."""
+    return (round(width), round(height)) if width and height else None
+
+
+def bounds(points: Iterable[tuple[float, float]]) -> Box:
+    xs, ys = zip(*points, strict=True)
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def rotated_bounds(box: Box, degrees: float, pivot: tuple[float, float] | None = None) -> Box:
+    """The bounds of `box` once it is turned clockwise about `pivot`, by default its centre."""
+    if not degrees:
+        return box
+    x1, y1, x2, y2 = box
+    x, y = pivot or ((x1 + x2) / 2, (y1 + y2) / 2)
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    corners = [(dx, dy) for dx in (x1 - x, x2 - x) for dy in (y1 - y, y2 - y)]
+    return bounds((x + dx * cos - dy * sin, y + dx * sin + dy * cos) for dx, dy in corners)
+
+
+def classes_in(images: Iterable[ImageLabels]) -> list[str]:
+    """For formats that have no class list."""
+    names = {name for image in images for _, name in image.rows}
+    return sorted(names, key=lambda name: (fold(name), name))
 
 
 def clean(labels: Labels, split: Split | None) -> Dataset:
@@ -46,23 +77,24 @@ def clean(labels: Labels, split: Split | None) -> Dataset:
     for name in labels.classes:
         if class_key(name) not in _IGNORED_CLASSES:
             names.setdefault(class_key(name), name.strip())
-    ids = {key: class_id for class_id, key in enumerate(names)}
-    # The last entry is the one that IGNORED indexes.
-    new_ids = np.array([*(ids.get(class_key(name), IGNORED) for name in labels.classes), IGNORED], np.int64)
-    samples = [_sample(image, labels, new_ids) for image in sorted(labels.images, key=lambda image: image.image)]
+    positions = {key: class_id for class_id, key in enumerate(names)}
+    ids = {name: positions.get(class_key(name), -1) for name in (*labels.classes, IGNORED)}
+    samples = [_sample(image, labels, ids) for image in sorted(labels.images, key=lambda image: image.image)]
     return Dataset(tuple(names.values()), samples, labels.format, split, dict(+labels.notes))
 
 
-def _sample(image: ImageLabels, labels: Labels, new_ids: NDArray[np.int64]) -> Sample:
+def _sample(image: ImageLabels, labels: Labels, ids: dict[str, int]) -> Sample:
     try:
         header = read_header(image.image)
     except UavdetError as error:
         raise DatasetError(f"{image.image}: {error}") from error
     except OSError as error:
         raise DatasetError(f"{image.image}: {error.strerror}") from error
+    if not all(name.strip() for _, name in image.rows):
+        raise DatasetError(f"{image.origin or image.image}: a box has a class with no name")
     width, height = header.width, header.height
-    rows = np.array(image.rows, np.float64).reshape(-1, 5)
-    boxes, class_ids = rows[:, :4], new_ids[rows[:, 4].astype(np.int64)]
+    boxes = np.array([box for box, _ in image.rows], np.float64).reshape(-1, 4)
+    class_ids = np.array([ids[name] for _, name in image.rows], np.int64)
     corner = np.array([width, height, width, height])
     if labels.fractions:
         boxes = boxes * corner
@@ -71,7 +103,8 @@ def _sample(image: ImageLabels, labels: Labels, new_ids: NDArray[np.int64]) -> S
         labels.notes["images whose labels were turned upright"] += 1
     clipped = boxes.clip(0, corner).round(2)  # so that fractions give the very boxes that pixels give
     kept = (clipped[:, 2:] > clipped[:, :2]).all(axis=1)
-    objects = kept & (class_ids != IGNORED)
+    objects = kept & (class_ids >= 0)
+    labels.notes.update(image.notes)
     labels.notes["boxes skipped as empty or outside the image"] += int((~kept).sum())
     labels.notes["boxes clipped to the image"] += int((abs(boxes - clipped) > 0.1).any(axis=1)[kept].sum())
     labels.notes["images with no objects"] += not objects.any()
@@ -80,7 +113,7 @@ def _sample(image: ImageLabels, labels: Labels, new_ids: NDArray[np.int64]) -> S
 
 
 def _turn_upright(boxes: NDArray[np.float64], image: ImageLabels, header: Header) -> NDArray[np.float64]:
-    """A tool that overlooks EXIF labels the stored pixels, and gives itself away by swapping width and height."""
+    """A tool that ignores EXIF labels the stored pixels, and states their width and height."""
     if image.stated_size != header.stored:
         stated, actual = (" x ".join(map(str, size or ())) for size in (image.stated_size, header.size))
         raise DatasetError(
