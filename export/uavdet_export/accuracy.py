@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from uavdet.datasets import Dataset
 
 MOST_IMAGES = 96  # more hardly moves the ranges
-_CONF = 0.25
-_LOOSE = Options(conf=_CONF / 2, tile="off")
 
 
 @dataclass(frozen=True)
@@ -35,13 +33,13 @@ class Calibration:
     @classmethod
     def read(cls, folder: Path, dataset: "Dataset | None") -> "Calibration":
         if not folder.is_dir():
-            raise OptionError(f"--calibration must be a folder of images, and {folder} is none")
+            raise OptionError(f"--calibration must be a folder of images, and {folder} is no folder")
         scored = {sample.path.resolve() for sample in dataset.samples} if dataset else set()
         paths = [path for path in images_under(folder) if path.resolve() not in scored]
         if len(paths) < 2:
             beyond = " that --dataset does not score" if scored else ""
             raise OptionError(
-                f"{folder} has {len(paths)} images{beyond}. int8 needs at least 2, and about 100 is best."
+                f"{folder} has {len(paths)} images{beyond}. int8 needs at least 2, and uses up to {MOST_IMAGES}."
             )
         count = min(len(paths), MOST_IMAGES)
         picked = [paths[index * len(paths) // count] for index in range(count)]
@@ -57,18 +55,20 @@ class Calibration:
 
 
 class Accuracy:
-    """Holds conversions of a graph to the graph itself, at one size."""
+    """Compares conversions of a graph with the graph itself, at one size."""
 
-    def __init__(self, graph: bytes, size: int | tuple[int, int]) -> None:
-        self._graph, self._size = graph, size
+    def __init__(self, graph: bytes, size: int | tuple[int, int], conf: float) -> None:
+        self._graph, self._size, self._conf = graph, size, conf
         self._found: list[Detections] | None = None
-        self._map50: float | None = None
+        self.reference_map50: float | None = None  # known once `map50` has run
 
-    def agreement(self, converted: bytes, paths: Sequence[Path], least: float) -> str:
+    def agreement(self, converted: bytes, calibration: Calibration, least: float) -> str:
         """Needs no labels. Raises if the two share less than `least` of their detections."""
-        self._found = self._found or list(self._detect(self._graph, paths, _LOOSE))
-        pairs = zip(self._found, self._detect(converted, paths, _LOOSE), strict=True)
-        counts = [count_matches(before, after, _CONF) for before, after in pairs]
+        paths = calibration.held_out
+        loose = Options(conf=self._conf / 2, tile="off")
+        self._found = self._found or list(self._detect(self._graph, paths, loose))
+        pairs = zip(self._found, self._detect(converted, paths, loose), strict=True)
+        counts = [count_matches(before, after, self._conf) for before, after in pairs]
         matched, total = map(sum, zip(*counts, strict=True))
         if total == 0:
             if least == 0:
@@ -79,12 +79,18 @@ class Accuracy:
             )
         result = f"agrees with FP32 on {matched / total:.1%} of {total} detections in {len(paths)} held-out images"
         if matched < least * total:
-            raise ModelError(f"int8 {result}, under --min-agreement {least:g}. Calibrate on more, or use fp16.")
+            room = len(calibration.used) + len(paths) < MOST_IMAGES
+            more = f", calibrate on more images (up to {MOST_IMAGES} are used)," if room else ""
+            raise ModelError(
+                f"int8 {result}, under --min-agreement {least:g}. Judge it by its mAP with --dataset{more} or use fp16."
+            )
         return result
 
     def map50(self, converted: bytes, dataset: "Dataset", max_drop: float) -> str:
         """Raises if more than `max_drop` points are lost."""
-        before = self._map50 = self._map50 or self._score(self._graph, dataset)
+        if self.reference_map50 is None:
+            self.reference_map50 = self._score(self._graph, dataset)
+        before = self.reference_map50
         after = self._score(converted, dataset)
         result = f"mAP50 goes from {before:.4f} to {after:.4f} on {len(dataset.samples)} labelled images"
         if 100 * (before - after) > max_drop:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from uavdet.artifacts.catalog import bundled_names
 from uavdet.cli import parse_size, run_command
-from uavdet_export.request import Request
+from uavdet_export.request import MIN_AGREEMENT, Request
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -45,9 +45,9 @@ def _parser() -> ArgumentParser:
     add(
         "--min-agreement",
         type=float,
-        default=Request.min_agreement,
         metavar="F",
-        help="for int8: the share of objects in held-out images that it and FP32 must share (default: %(default)s)",
+        help="for int8: the share of objects in held-out images that it and FP32 must share "
+        f"(default: {MIN_AGREEMENT}; with --dataset, the mAP decides instead)",
     )
     add("--dataset", type=Path, metavar="PATH", help="a labelled data set, to compare mAP before and after")
     add(

@@ -8,6 +8,7 @@ from typing import Literal
 from uavdet.errors import OptionError
 
 MAX_BATCH = 64
+MIN_AGREEMENT = 0.95
 
 
 @dataclass(frozen=True)
@@ -19,14 +20,14 @@ class Request:
     sizes: Sequence[int | tuple[int, int]] = ()
     batch: int | None = None
     calibration: Path | None = None
-    min_agreement: float = 0.97
+    min_agreement: float | None = None  # None: MIN_AGREEMENT, unless the data set decides
     dataset: Path | None = None
     max_drop: float = 1.0  # points of mAP50
 
     def __post_init__(self) -> None:
         if self.batch is not None and not 1 <= self.batch <= MAX_BATCH:
             raise OptionError(f"--batch must be from 1 to {MAX_BATCH}, not {self.batch}")
-        if not 0 <= self.min_agreement <= 1:
+        if self.min_agreement is not None and not 0 <= self.min_agreement <= 1:
             raise OptionError(f"--min-agreement must be from 0 to 1, not {self.min_agreement}")
         if not 0 <= self.max_drop <= 100:
             raise OptionError(f"--max-drop must be from 0 to 100 points, not {self.max_drop}")

@@ -27,7 +27,7 @@ from uavdet_engines.tensorrt import api as tensorrt_api
 from uavdet_engines.tensorrt.api import TITLES, Target
 from uavdet_export.accuracy import Accuracy, Calibration
 from uavdet_export.quantize import to_int8
-from uavdet_export.request import Request
+from uavdet_export.request import MIN_AGREEMENT, Request
 
 if TYPE_CHECKING:
     from uavdet.datasets import Dataset
@@ -101,14 +101,20 @@ class _Export:
         forms = {str(self.precision): graph}
         if self.recipe and self.precision == "int8":
             forms["int8 for TensorRT"] = engine_form(graph, self.precision)
-        accuracy = Accuracy(stored, self.size)
+        accuracy = Accuracy(stored, self.size, self.manifest.conf)
         for name, form in forms.items():
             if form is not stored:
                 _report(name, f"within {compare_graphs(stored, form, self.sizes[0], self.precision)} of the ONNX graph")
-            if self.calibration:
-                _report(name, accuracy.agreement(form, self.calibration.held_out, self.request.min_agreement))
             if self.dataset:
                 _report(name, accuracy.map50(form, self.dataset, self.request.max_drop))
+            if self.calibration:
+                _report(name, accuracy.agreement(form, self.calibration, self._min_agreement(accuracy)))
+
+    def _min_agreement(self, accuracy: Accuracy) -> float:
+        """Agreement stands in for labels. They decide, unless the mAP is so low that no loss could show."""
+        if self.request.min_agreement is not None:
+            return self.request.min_agreement
+        return 0 if 100 * (accuracy.reference_map50 or 0) > self.request.max_drop else MIN_AGREEMENT
 
     def engine(self, graph: bytes, recipe: Recipe) -> EngineFile:
         fingerprint, sizes = recipe.fingerprint, ", ".join(map(str, self.sizes))

@@ -1,12 +1,13 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from safetensors.torch import load_file
 
 from support.label_files import WRITERS, sample, write_coco
 from support.scenes import encode, scene
-from uavdet import datasets, models
+from uavdet import Detections, datasets, evaluation, models
 from uavdet.artifacts.manifest import Manifest
 from uavdet.datasets.visdrone import CLASSES
 from uavdet.models import checkpoint
@@ -22,6 +23,7 @@ def patch_set(tmp_path):
     return write_coco(datasets.Dataset(("Green", "red", "boat"), [labelled]), tmp_path / "set")
 
 
+@pytest.mark.slow
 def test_the_starting_weights_score_as_published(uavdet, shared, tmp_path):
     architecture = models.preset("fa-n")
     network = models.build(architecture, len(CLASSES))
@@ -35,6 +37,7 @@ def test_the_starting_weights_score_as_published(uavdet, shared, tmp_path):
     assert {name: scores[name] for name in published} == pytest.approx(published, abs=0.005)
 
 
+@pytest.mark.slow
 def test_all_four_formats_give_the_same_scores(uavdet, shared, tmp_path):
     whole = datasets.load(shared / "data/visdrone-val")
     some = replace(whole, samples=whole.samples[::20])
@@ -58,6 +61,27 @@ def test_the_table_and_the_saved_files(uavdet, patches, patch_set, tmp_path):
     assert saved == ["confusion-matrix.png", "precision-recall.png", "scores.json"]
 
 
+def test_the_defaults_of_detect_are_reported_whatever_the_protocol(uavdet, patches, patch_set, tmp_path):
+    (scores,) = uavdet("eval", patch_set, "--merge", "green=boat", "--conf", "0.99", "--json").results
+    assert (scores["map50"], scores["detect"]["conf"], scores["detect"]["tile"]) == (0, 0.25, "auto")
+    assert scores["detect"]["recall"] == pytest.approx(2 / 3)
+    one_label = datasets.Dataset(("green", "red"), [sample(BOXES[:1], [0], [], tmp_path / "scene.png", (640, 320))])
+    out = uavdet("eval", write_coco(one_label, tmp_path / "other")).out
+    assert out.splitlines()[-1].split() == ["all", "1", "0.000", "1.000", "1.00"]
+
+
+def test_merged_classes_are_scored_as_one(uavdet, patches, patch_set):
+    (scores,) = uavdet("eval", patch_set, "--merge", "patch=RED, green", "--classes", "patch", "--json").results
+    assert (list(scores["classes"]), scores["objects"], scores["map50"]) == (["patch"], 2, pytest.approx(1))
+
+
+def test_an_object_boxed_as_two_merged_classes_keeps_one_box():
+    boxes, scores = np.float32([BOXES[0]] * 3), np.float32([0.9, 0.8, 0.7])
+    found = Detections(boxes, scores, np.array([1, 0, 2]), ("car", "van", "person"), 640, 320)
+    merged = evaluation.Merge({"vehicle": ["car", "van"]}).detections(found, 0.6)
+    assert (merged.labels, merged.scores.tolist()) == (["vehicle", "person"], scores[::2].tolist())
+
+
 def test_a_changed_protocol_is_named(uavdet, patches, patch_set):
     (scores,) = uavdet("eval", patch_set, "--classes", "red", "--conf", "0.99", "--json").results
     assert scores["map50"] == 0
@@ -66,7 +90,13 @@ def test_a_changed_protocol_is_named(uavdet, patches, patch_set):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [((), "--classes Green,red"), (("--split", "test"), "no test split"), (("--classes", "ship"), "no class 'ship'")],
+    [
+        ((), "--classes Green,red"),
+        (("--split", "test"), "no test split"),
+        (("--classes", "ship"), "no class 'ship'"),
+        (("--merge", "a=red,gren"), "a class 'gren'"),
+        (("--merge", "a=red", "--merge", "b=red"), "both a and b"),
+    ],
 )
 def test_what_does_not_fit_is_explained(arguments, cause, uavdet, patches, patch_set):
     status, out, err = uavdet("eval", patch_set, *arguments)

@@ -7,8 +7,9 @@ from PIL import Image
 from uavdet import Detector
 from uavdet.artifacts.parity import made_up_frame
 from uavdet.backends.tensorrt.file import EngineFile
+from uavdet.errors import ModelError
 from uavdet.geometry import Size
-from uavdet_export import stages
+from uavdet_export import accuracy, stages
 from uavdet_export.accuracy import Calibration
 from uavdet_export.cli import main
 
@@ -37,7 +38,7 @@ def labelled(tmp_path_factory):
     pytest.importorskip("faster_coco_eval")
     root = tmp_path_factory.mktemp("labelled")
     (root / "annotations").mkdir()
-    detector = Detector(size=SIZE, backend="onnxruntime", precision="fp32")
+    detector = Detector("fa-n", size=SIZE, backend="onnxruntime", precision="fp32")
     for path in write_frames(root / "images", range(30, 34)).iterdir():
         found = detector(path, conf=0.1)
         boxes = np.hstack([found.boxes[:, :2], found.boxes[:, 2:] - found.boxes[:, :2]]).round().astype(int)
@@ -78,6 +79,36 @@ def test_lost_accuracy_fails_and_leaves_no_file(images, labelled, tmp_path, monk
     flags = ["--dataset", labelled, "--min-agreement", 0] if check == "--max-drop" else []
     assert export("fa-n", tmp_path, "--target", "onnx", "--calibration", images, *flags) == 1
     assert check in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("agreed", "map50", "flags", "status"),
+    [
+        (969, None, [], 0),
+        (900, None, [], 1),
+        (900, 0.5, [], 0),
+        (900, 0.5, ["--min-agreement", 0.97], 1),
+        (900, 0, [], 1),
+    ],
+)
+def test_labels_decide_where_they_can(agreed, map50, flags, status, images, labelled, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(stages._Export, "stored_graph", lambda _: b"graph")
+    monkeypatch.setattr(stages._Export, "converted", lambda _, stored: stored)
+    monkeypatch.setattr(accuracy.Accuracy, "_detect", lambda *_: [None])
+    monkeypatch.setattr(accuracy.Accuracy, "_score", lambda *_: map50)
+    monkeypatch.setattr(accuracy, "count_matches", lambda *_: (agreed, 1000))
+    flags = flags if map50 is None else [*flags, "--dataset", labelled]
+    assert export("fa-n", tmp_path, "--target", "onnx", "--calibration", images, *flags) == status
+    assert ("mAP50 goes from" in capsys.readouterr().out) == (map50 is not None)
+
+
+def test_more_images_are_asked_for_only_if_they_would_be_used(monkeypatch):
+    monkeypatch.setattr(accuracy.Accuracy, "_detect", lambda *_: [None])
+    monkeypatch.setattr(accuracy, "count_matches", lambda *_: (1, 2))
+    for used, asked in ((8, True), (64, False)):
+        with pytest.raises(ModelError) as refusal:
+            accuracy.Accuracy(b"", 64, 0.25).agreement(b"", Calibration(["a"] * used, ["b"] * (used // 2)), 0.95)
+        assert ("more images" in str(refusal.value)) == asked
 
 
 def test_images_with_no_objects_cannot_vouch_for_int8(tmp_path, monkeypatch, capsys):

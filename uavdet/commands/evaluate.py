@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import json
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
 from tqdm import tqdm
 
 from uavdet import datasets, evaluation
 from uavdet.cli import add_model_arguments, add_option_arguments, open_detector, options_from
+from uavdet.detections import Detections
+from uavdet.detector import Detector
+from uavdet.errors import UavdetError
 from uavdet.files import write_atomically
+from uavdet.options import Options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("dataset", type=Path, help="a VisDrone, YOLO, COCO or Pascal VOC data set")
+    parser.add_argument("dataset", type=Path, help="a folder of images and labels, or the file that describes it")
     parser.add_argument("--split", choices=datasets.SPLITS, help="default: val, if the data set is split")
     add_model_arguments(parser)
     add_option_arguments(parser)
@@ -23,8 +28,24 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.set_defaults(
         conf=protocol.conf, iou=protocol.iou, max_detections=protocol.max_detections, tile=protocol.tile
     )
+    parser.add_argument(
+        "--merge",
+        type=_parse_merge,
+        action="append",
+        default=[],
+        metavar="NAME=a,b",
+        help="score these classes of the data set or the model as one; may be repeated",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--out", type=Path, metavar="DIR", help="save the scores, a PR plot and a confusion matrix")
+
+
+def _parse_merge(text: str) -> tuple[str, list[str]]:
+    target, _, listed = text.partition("=")
+    names = [name.strip() for name in listed.split(",") if name.strip()]
+    if not target.strip() or not names:
+        raise ArgumentTypeError(f"give a name and its classes, as in vehicle=car,van, not {text!r}")
+    return target.strip(), names
 
 
 def run(args: Namespace) -> int:
@@ -34,13 +55,19 @@ def run(args: Namespace) -> int:
         args.out.mkdir(parents=True, exist_ok=True)  # fail before the long part
     dataset = datasets.load(args.dataset, args.split)
     print(dataset.summary(), file=sys.stderr)
-    if classes:
-        dataset = dataset.only(_names(classes, dataset))
+    groups: dict[str, list[str]] = {}
+    for target, names in args.merge:
+        groups.setdefault(target, []).extend(names)
+    merge = evaluation.Merge(groups)
     with open_detector(args) as detector:
-        evaluation.match_classes(dataset, detector.manifest.classes)
-        results = detector.stream([sample.path for sample in dataset.samples], options)
-        with tqdm(results, total=len(dataset), unit="image", disable=None, leave=False) as progress:
-            scores = evaluation.score(dataset, progress)
+        merge.check([*dataset.classes, *detector.manifest.classes])
+        dataset = merge.dataset(dataset)
+        if classes:
+            dataset = dataset.only(_names(classes, dataset))
+        evaluation.match_classes(dataset, merge.classes(detector.manifest.classes)[0])
+        scores = evaluation.score(dataset, _detect(detector, dataset, options, merge))
+        defaults = detector.resolve(Options())
+        tally = evaluation.tally(dataset, _detect(detector, dataset, defaults, merge))
     setting = {
         "dataset": str(args.dataset),
         "split": dataset.split,
@@ -49,6 +76,8 @@ def run(args: Namespace) -> int:
         "backend": detector.backend,
         "model_precision": detector.precision,
         "protocol": evaluation.describe(options),
+        "merged": groups,
+        "detect": {"conf": defaults.conf, "tile": defaults.tile, **tally.to_dict()},
     }
     report = json.dumps(scores.to_dict() | setting)
     if args.json:
@@ -57,11 +86,22 @@ def run(args: Namespace) -> int:
         size = "x".join(map(str, args.size)) if isinstance(args.size, tuple) else setting["size"]
         print(f"{setting['model']} at size {size}, {detector.backend} {detector.precision}\n\n{scores.table()}\n")
         print(f"Precision and recall: at the best mean F1, --conf {scores.conf:g}\nProtocol: {setting['protocol']}")
+        print(f"\nAs `uavdet detect` runs by default (--conf {defaults.conf:g} --tile {defaults.tile}):\n")
+        print(tally.table())
     if args.out:
         _save(scores, report, args.out)
     elif not args.json:
         print("For a PR plot and a confusion matrix, add --out DIR", file=sys.stderr)
     return 0
+
+
+def _detect(
+    detector: Detector, dataset: datasets.Dataset, options: Options, merge: evaluation.Merge
+) -> Iterator[Detections | UavdetError]:
+    results = detector.stream([sample.path for sample in dataset.samples], options)
+    with tqdm(results, total=len(dataset), unit="image", disable=None, leave=False) as progress:
+        for found in progress:
+            yield found if isinstance(found, UavdetError) else merge.detections(found, options.iou)
 
 
 def _names(names_or_ids: tuple[str, ...], dataset: datasets.Dataset) -> list[str]:

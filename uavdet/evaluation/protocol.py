@@ -35,7 +35,7 @@ def match_classes(dataset: Dataset, model_classes: Sequence[str]) -> NDArray[np.
         shared = ",".join(dataset.classes[class_id] for class_id in sorted(labelled.intersection(matched)))
         raise DatasetError(
             f"The model has no class called {', '.join(dataset.classes[class_id] for class_id in unknown)}; "
-            f"its classes are {', '.join(model_classes)}.\nTrain it on these classes or rename them in the data set"
+            f"its classes are {', '.join(model_classes)}.\nTrain it on these, or match them with --merge NAME=a,b"
             + (f", or score only the shared ones with --classes {shared}" if shared else ".")
         )
     return np.array(matched, np.int64)

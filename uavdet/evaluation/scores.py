@@ -1,6 +1,6 @@
 """The result of an evaluation. Every score is from 0 to 1, or None where there is no object to judge by."""
 
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,38 @@ class Scores:
         rows.append(("all", self.objects, *means, self.precision, self.recall))
         cells: list[tuple[str, ...]] = [_HEADINGS]
         for name, objects, *values in rows:
-            cells.append((name, f"{objects:,}", *("-" if value is None else f"{value:.3f}" for value in values)))
-        first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-        return "\n".join("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells)
+            cells.append((name, f"{objects:,}", *map(_share, values)))
+        return _aligned(cells)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What a user would see in a detector's results as they are, at IoU 0.5."""
+
+    objects: int
+    recall: float | None  # the share of objects that are found with their own class
+    wrong_class: float | None  # the share that are found with another
+    false_alarms_per_image: float  # boxes on no labelled object
+    classes: dict[str, "Tally"] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = asdict(self)
+        for row in fields["classes"].values():
+            del row["classes"]
+        return fields
+
+    def table(self) -> str:
+        cells: list[tuple[str, ...]] = [("class", "objects", "recall", "wrong class", "false alarms an image")]
+        for name, row in (*self.classes.items(), ("all", self)):
+            shares = _share(row.recall), _share(row.wrong_class)
+            cells.append((name, f"{row.objects:,}", *shares, f"{row.false_alarms_per_image:.2f}"))
+        return _aligned(cells)
+
+
+def _share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def _aligned(cells: list[tuple[str, ...]]) -> str:
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells)

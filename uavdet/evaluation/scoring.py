@@ -1,6 +1,7 @@
 """Average precision, from faster-coco-eval, and the counts at the best threshold."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -13,7 +14,7 @@ from uavdet.detections import Detections
 from uavdet.errors import DatasetError, UavdetError
 from uavdet.evaluation.matching import THRESHOLDS, confusion_matrix, precision_recall, to_xywh
 from uavdet.evaluation.protocol import Frame, counted, match_classes
-from uavdet.evaluation.scores import ClassScores, Scores
+from uavdet.evaluation.scores import ClassScores, Scores, Tally
 
 _IOU_50, _IOU_75 = 0, 5  # among COCO's ten thresholds
 _ALL, _SMALL, _MEDIUM, _LARGE = range(4)
@@ -51,6 +52,22 @@ def score(dataset: Dataset, detections: Iterable[Detections | UavdetError]) -> S
         confusion_labels=(*dataset.classes, "background"),
         confusion=confusion_matrix(frames, len(dataset.classes), THRESHOLDS[best]),
     )
+
+
+def tally(dataset: Dataset, detections: Iterable[Detections | UavdetError]) -> Tally:
+    """Count every box of the results, with no search for a better threshold."""
+    counts = confusion_matrix(_frames(dataset, detections), len(dataset.classes), conf=0)
+    by_class, false_alarms = counts[:-1], counts[-1, :-1]
+
+    def of(ids: list[int]) -> Tally:
+        objects = int(by_class[ids].sum())
+        right = int(by_class[ids, ids].sum())
+        wrong = int(by_class[ids, :-1].sum()) - right
+        shares = (right / objects, wrong / objects) if objects else (None, None)
+        return Tally(objects, *shares, int(false_alarms[ids].sum()) / len(dataset))
+
+    shown = np.flatnonzero(by_class.sum(axis=1) + false_alarms).tolist()
+    return replace(of(shown), classes={dataset.classes[class_id]: of([class_id]) for class_id in shown})
 
 
 def _frames(dataset: Dataset, detections: Iterable[Detections | UavdetError]) -> list[Frame]:
