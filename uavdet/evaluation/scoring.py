@@ -63,8 +63,8 @@ def tally(dataset: Dataset, detections: Iterable[Detections | UavdetError]) -> T
         objects = int(by_class[ids].sum())
         right = int(by_class[ids, ids].sum())
         wrong = int(by_class[ids, :-1].sum()) - right
-        shares = (right / objects, wrong / objects) if objects else (None, None)
-        return Tally(objects, *shares, int(false_alarms[ids].sum()) / len(dataset))
+        recall, wrong_class = (right / objects, wrong / objects) if objects else (None, None)
+        return Tally(objects, recall, wrong_class, int(false_alarms[ids].sum()) / len(dataset))
 
     shown = np.flatnonzero(by_class.sum(axis=1) + false_alarms).tolist()
     return replace(of(shown), classes={dataset.classes[class_id]: of([class_id]) for class_id in shown})
