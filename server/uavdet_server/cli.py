@@ -6,16 +6,11 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
-
-import numpy as np
 
 from uavdet.cli import run_command
 from uavdet.errors import ImageError, OptionError
 from uavdet.media.video import read_info
 from uavdet_server.settings import Settings, read_settings
-
-log = logging.getLogger("uavdet_server")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,17 +23,13 @@ def _serve(argv: Sequence[str]) -> int:
     _check_files(settings)
     _start_logging()
 
-    from uavdet.detector import Detector
     from uavdet_server.api.serving import Server, bind
+    from uavdet_server.models import open_models
     from uavdet_server.service import Service
 
     # The port comes first: building an engine can take minutes, and must not end in "port in use".
-    with bind(settings.host, settings.port) as listener, ExitStack() as stack:
-        detector = Detector(settings.model, size=settings.size, backend=settings.backend, precision=settings.precision)
-        stack.enter_context(detector)
-        log.info("%s on %s (%s, %s)", detector.manifest.name, detector.device, detector.backend, detector.precision)
-        detector(np.zeros((9, 16, 3), np.uint8))  # so that the first video frame does not wait for a compiler
-        service = Service(detector, settings)
+    with bind(settings.host, settings.port) as listener, open_models(settings) as models:
+        service = Service(models, settings)
         server = Server(service)
         gc.freeze()  # a full collection over all that is imported would pause every stream
         sys.setswitchinterval(0.001)  # the thread that feeds the network must not wait 5 ms for its turn

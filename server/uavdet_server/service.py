@@ -6,10 +6,10 @@ from concurrent.futures import Future
 import numpy as np
 
 from uavdet.detections import Detections
-from uavdet.detector import Detector
 from uavdet.options import Options
 from uavdet_server.feeds.sources import Source
 from uavdet_server.metrics import Metrics
+from uavdet_server.models import Models
 from uavdet_server.scheduling.lanes import Lane
 from uavdet_server.scheduling.memory import MIB, Budget, max_video_pixels
 from uavdet_server.scheduling.scheduler import Scheduler
@@ -17,23 +17,24 @@ from uavdet_server.settings import Settings
 
 
 class Service:
-    def __init__(self, detector: Detector, settings: Settings) -> None:
-        self.detector = detector
+    def __init__(self, models: Models, settings: Settings) -> None:
+        self.models = models
         self.settings = settings
-        self.options = detector.resolve(settings)
         self.metrics = metrics = Metrics()
         self.uploads = Budget(settings.max_upload_mb * MIB)
         self.video_memory = Budget(settings.max_video_mb * MIB)
         self.draining = asyncio.Event()
         self.scheduler = Scheduler(
-            detector, memory=settings.max_decode_mb * MIB, hang_timeout=settings.hang_timeout, observe=metrics.observe
+            batch=max(model.detector.batch for model in models),
+            memory=settings.max_decode_mb * MIB,
+            hang_timeout=settings.hang_timeout,
+            observe=metrics.observe,
         )
         max_pixels = max_video_pixels(self.video_memory)
         self.sources = {
-            spec.name: Source(spec, detector, self.options, self.scheduler, metrics, settings, max_pixels)
-            for spec in settings.source
+            spec.name: Source(spec, models, self.scheduler, metrics, settings, max_pixels) for spec in settings.source
         }
-        self._probe: Future[Detections] | None = None
+        self._probes: list[Future[Detections]] = []
         metrics.gauge("healthy", "1 while detection works.", lambda: self.scheduler.fault is None)
         metrics.gauge("queue_depth", "Images that wait to be decoded.", lambda: self.scheduler.waiting)
         metrics.gauge("decode_bytes", "Memory set aside for decodes under way.", lambda: self.scheduler.memory_used)
@@ -51,8 +52,11 @@ class Service:
         if self.scheduler.fault is None:
             return True
         self.scheduler.answer_if_hung()
-        if self._probe is None or self._probe.done():  # a server that is not ready gets no requests to recover on
-            self._probe = self.scheduler.submit(Lane(), lambda: np.zeros((64, 64, 3), np.uint8), Options(tile="off"))
+        if all(probe.done() for probe in self._probes):  # a server that is not ready gets no requests to recover on
+            self._probes = [
+                self.scheduler.submit(Lane(detector), lambda: np.zeros((64, 64, 3), np.uint8), Options(tile="off"))
+                for detector in self.scheduler.failed
+            ]
         return False
 
     async def drain(self) -> None:

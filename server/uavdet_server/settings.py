@@ -20,12 +20,23 @@ from uavdet.options import Options
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
+class SourceOptions(Options):
+    """What `--source-option` can set."""
+
+    model: str | None = None
+    rotate: int = Field(0, ge=0, le=270, multiple_of=90, title="0, 90, 180 or 270 degrees clockwise")
+
+
 class Settings(Options, BaseSettings):
     """The fields of `Options` are the defaults of requests and sources. A `Sequence` is a flag that may be repeated."""
 
     model_config = SettingsConfigDict(env_prefix="UAVDET_", env_ignore_empty=True, enable_decoding=False)
 
-    model: str = Field(DEFAULT_MODEL, description=f"{', '.join(bundled_names())}, or a model file.")
+    model: Sequence[str] = Field(
+        (DEFAULT_MODEL,),
+        min_length=1,
+        description=f"{', '.join(bundled_names())}, or a model file; NAME=MODEL names it. The first is the default.",
+    )
     size: int | tuple[int, int] | None = Field(None, description="Network input, N or WxH. The default is the model's.")
     backend: str = Field("auto", description=f"One of {', '.join(BACKENDS)}.")
     precision: str = Field("auto", description=f"One of {', '.join(PRECISIONS)}.")
@@ -35,6 +46,9 @@ class Settings(Options, BaseSettings):
     no_api_key: bool = Field(False, description="Listen beyond loopback with no key.")
     allow_origin: Sequence[str] = Field((), description="A site whose pages may call this server.")
     source: Sequence[SourceSpec] = Field((), description="NAME=URL of a stream, /dev/videoN or a video file.")
+    source_option: Sequence[str] = Field(
+        (), description=f"NAME.KEY=VALUE, for one source. The keys are {', '.join(SourceOptions.model_fields)}."
+    )
     record: Path | None = Field(None, description="A folder in which to keep the results of sources.")
     stall_timeout: Seconds = Field(3, description="Seconds without a picture, after which a source is stalled.")
     first_frame_timeout: Seconds = Field(5, description="Seconds of data with no picture, before a source is reopened.")
@@ -45,6 +59,14 @@ class Settings(Options, BaseSettings):
     max_upload_mb: PositiveInt = Field(512, description="MiB of encoded images held.")
     max_decode_mb: PositiveInt = Field(2048, description="MiB of all image decodes under way.")
     max_video_mb: PositiveInt = Field(1024, description="MiB of all clients' video decoders.")
+
+    def options_of(self, source: str) -> SourceOptions:
+        options = map(_split_option, self.source_option)
+        given: dict[str, Any] = {key: value for name, key, value in options if name == source}
+        try:
+            return SourceOptions(**given)
+        except OptionError as error:
+            raise OptionError(f"Source {source}: {error}") from None
 
     @model_validator(mode="before")
     @classmethod
@@ -60,6 +82,17 @@ class Settings(Options, BaseSettings):
             return parse_size(value) if isinstance(value, str) else value
         except ArgumentTypeError as error:
             raise ValueError(str(error)) from None
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _split_models(cls, value: Any) -> list[str]:
+        """One model's path needs no quotes, even with spaces in it."""
+        return [value] if isinstance(value, str) and Path(value).expanduser().is_file() else _repeated(value)
+
+    @field_validator("source_option", mode="before")
+    @classmethod
+    def _split_options(cls, value: Any) -> list[str]:
+        return _repeated(value)
 
     @field_validator("source", mode="before")
     @classmethod
@@ -86,6 +119,10 @@ class Settings(Options, BaseSettings):
             raise OptionError(f"To listen on {self.host}, set UAVDET_API_KEY, or pass --no-api-key to let anyone in.")
         if len({spec.name.casefold() for spec in self.source}) < len(self.source):
             raise OptionError("Two sources have the same name.")
+        for name, _, _ in map(_split_option, self.source_option):
+            if name not in (spec.name for spec in self.source):
+                raise OptionError(f"--source-option names {name!r}, but there is no such --source.")
+            self.options_of(name)
         if self.record and not self.source:
             raise OptionError("--record keeps the results of sources: add --source NAME=URL.")
         return self
@@ -117,9 +154,16 @@ def read_settings(argv: Sequence[str]) -> Settings:
     for name, field in Settings.model_fields.items():
         repeats = get_origin(field.annotation) is Sequence
         action = "store_true" if field.annotation is bool else "append" if repeats else "store"
-        default = f" Default: {field.default}." if field.default else ""
+        default = f" Default: {field.default[0] if repeats else field.default}." if field.default else ""
         parser.add_argument(_flag(name), action=action, help=f"{field.description}{default}")
     return Settings(**vars(parser.parse_args(argv)))
+
+
+def _split_option(text: str) -> tuple[str, str, str]:
+    parts = re.fullmatch(r"([\w .-]+)\.([\w-]+)=(.*)", text)
+    if not parts:
+        raise OptionError("--source-option takes NAME.KEY=VALUE, such as belly.rotate=180")
+    return parts[1], parts[2].replace("-", "_"), parts[3]
 
 
 def _repeated(value: Any) -> list[Any]:

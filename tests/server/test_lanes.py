@@ -1,4 +1,5 @@
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 
@@ -33,8 +34,9 @@ def finish_all(queue):
 
 @pytest.mark.parametrize("batch", [1, 2, 8])
 def test_streams_get_even_shares_beside_endless_tiled_stills(batch):
-    queue, requests = FairQueue(2 * batch, large_slots=2, memory=1000), Lane()
-    streams = [Lane(live=True) for _ in range(4)]
+    queue, detector = FairQueue(2 * batch, large_slots=2, memory=1000), Mock(batch=batch)
+    requests = Lane(detector)
+    streams = [Lane(detector, live=True) for _ in range(4)]
     stills = {added(queue, requests): LARGE for _ in range(10)}
     passes = Counter()
     for lane in streams:
@@ -42,7 +44,7 @@ def test_streams_get_even_shares_beside_endless_tiled_stills(batch):
     for _ in range(200):
         decode_all(queue, stills)
         assert queue.memory_used <= 1000
-        tickets = queue.start_batch(batch)
+        tickets = queue.start_batch()
         assert len(tickets) == min(batch, 6)
         for ticket in tickets:
             passes[ticket.lane] += 1
@@ -55,8 +57,30 @@ def test_streams_get_even_shares_beside_endless_tiled_stills(batch):
     assert min(shares) >= 0.45 * passes[requests] > 0
 
 
+@pytest.mark.parametrize("batches", [(1, 1), (8, 1), (2, 8)])
+def test_lanes_of_two_models_get_even_shares_and_never_one_batch(batches):
+    queue = FairQueue(2 * max(batches), large_slots=2, memory=1000)
+    colour, thermal = (Mock(batch=batch) for batch in batches)
+    lanes = [Lane(detector, live=True) for detector in (colour, colour, thermal)]
+    passes = Counter()
+    for lane in lanes:
+        added(queue, lane)
+    for _ in range(90):
+        decode_all(queue, {})
+        tickets = queue.start_batch()
+        assert len({ticket.lane.detector for ticket in tickets}) == 1
+        for ticket in tickets:
+            passes[ticket.lane] += 1
+            queue.count_pass(ticket)
+            queue.make_detected(ticket)
+        for ticket in finish_all(queue):
+            added(queue, ticket.lane)
+    shares = [passes[lane] for lane in lanes]
+    assert max(shares) - min(shares) <= 1
+
+
 def test_a_small_request_overtakes_stills_that_wait_for_memory():
-    queue, requests = FairQueue(2, large_slots=8, memory=700), Lane()
+    queue, requests = FairQueue(2, large_slots=8, memory=700), Lane(Mock(batch=1))
     stills = {added(queue, requests): LARGE for _ in range(5)}
     small = added(queue, requests)
     decode_all(queue, stills)
@@ -65,10 +89,10 @@ def test_a_small_request_overtakes_stills_that_wait_for_memory():
 
 @pytest.mark.parametrize("ordered", [False, True])
 def test_only_an_ordered_lane_waits_for_its_earlier_tickets(ordered):
-    queue, lane = FairQueue(2, large_slots=2, memory=1000), Lane(ordered=ordered)
+    queue, lane = FairQueue(2, large_slots=2, memory=1000), Lane(Mock(batch=2), ordered=ordered)
     first, second = added(queue, lane), added(queue, lane)
     decode_all(queue, {})
-    queue.start_batch(2)
+    queue.start_batch()
     queue.make_detected(second)
     finished = finish_all(queue)
     queue.make_detected(first)

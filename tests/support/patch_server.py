@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from benchmarks.loopback import PATIENCE_S, Client, wait_for
 from support.scenes import PatchNetwork, encode, scene
 from uavdet_server.api.serving import Server, bind
+from uavdet_server.models import Models
 from uavdet_server.service import Service
 from uavdet_server.settings import Settings
 
@@ -43,12 +44,13 @@ class GatedNetwork(PatchNetwork):
 
 
 @contextmanager
-def running(detector, network, **settings):
-    service = Service(detector, Settings(**settings))
+def running(detector, network, others=None, **settings):
+    settings = Settings(**settings)
+    service = Service(Models({detector.manifest.name: detector, **(others or {})}, settings), settings)
     server = Server(service)
     with bind("127.0.0.1", 0) as listener:
         client = Client(listener.getsockname()[1])
-        client.service, client.network, client.server = service, network, server
+        client.service, client.network, client.server, client.detector = service, network, server, detector
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         try:

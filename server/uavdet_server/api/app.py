@@ -17,9 +17,9 @@ from starlette.websockets import WebSocket
 
 from uavdet.errors import OptionError, UavdetError
 from uavdet_server.api.access import Guard
-from uavdet_server.api.parameters import StreamQuery, SubscriptionQuery, requested_options
+from uavdet_server.api.parameters import StreamQuery, SubscriptionQuery, requested
 from uavdet_server.api.rest import DetectRoute
-from uavdet_server.api.schemas import IMAGE_BODY, Health, Model, Result, Sources, errors
+from uavdet_server.api.schemas import IMAGE_BODY, Health, Model, ModelList, ModelSummary, Result, Sources, errors
 from uavdet_server.api.stream import StreamSession
 from uavdet_server.api.subscription import subscribe
 from uavdet_server.errors import BusyError, RefusedError, error_response
@@ -76,12 +76,15 @@ def _guarded_routes(service: Service) -> APIRouter:
         openapi_extra={"requestBody": IMAGE_BODY},
     )(DetectRoute(service).detect)
 
-    @router.get("/v1/model", summary="The model's manifest, and the backend in use")
-    async def model() -> Model:
-        detector = service.detector
-        running = {"backend": detector.backend, "precision": detector.precision, "device": detector.device}
-        shape = {"size": list(detector.framing.limit), "batch": detector.batch}
-        return Model.model_validate(detector.manifest.model_dump() | running | shape)
+    @router.get("/v1/model", summary="A model's manifest, and the backend in use", responses=errors(422))
+    async def model(model: str | None = None) -> Model:
+        served = service.models.get(model)
+        shape = {"size": list(served.detector.framing.limit), "batch": served.detector.batch}
+        return Model.model_validate(dict(served.detector.manifest) | dict(ModelSummary.of(served)) | shape)
+
+    @router.get("/v1/models", summary="The server's models, the default first")
+    async def models() -> ModelList:
+        return ModelList(models=[ModelSummary.of(served) for served in service.models])
 
     @router.get("/v1/sources", summary="The state of the server's own sources")
     async def sources() -> Sources:
@@ -111,9 +114,9 @@ def _add_probes(api: FastAPI, service: Service) -> None:
 def _add_socket_routes(api: FastAPI, service: Service) -> None:
     @api.websocket("/v1/stream")
     async def stream(socket: WebSocket, query: Annotated[StreamQuery, Query()]) -> None:
-        options = service.detector.resolve(requested_options(socket, query, service.options))
+        model, options = requested(socket, query, service.models)
         await socket.accept()
-        await StreamSession(socket, service, options, query).run()
+        await StreamSession(socket, service, model.detector, options, query).run()
 
     @api.websocket("/v1/sources/{name}")
     async def source(socket: WebSocket, name: str, query: Annotated[SubscriptionQuery, Query()]) -> None:

@@ -15,7 +15,7 @@ from uavdet.detections import Detections
 from uavdet.errors import ImageError, LimitError
 from uavdet.media.images import MAX_BYTES
 from uavdet.options import Options
-from uavdet_server.api.parameters import requested_options
+from uavdet_server.api.parameters import ModelQuery, requested
 from uavdet_server.errors import BusyError, RefusedError, error_response, json_response
 from uavdet_server.scheduling.lanes import Lane
 from uavdet_server.scheduling.memory import MIB
@@ -30,15 +30,15 @@ _CLIENT_LEFT = 499
 class DetectRoute:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._lane = Lane()
+        self._lanes = {model.name: Lane(model.detector) for model in service.models}
         self._in_flight = 0
         service.metrics.gauge("requests_in_hand", "REST requests queued or under way.", lambda: self._in_flight)
 
-    async def detect(self, request: Request, query: Annotated[Options, Query()]) -> Response:
-        options = self._service.detector.resolve(requested_options(request, query, self._service.options))
+    async def detect(self, request: Request, query: Annotated[ModelQuery, Query()]) -> Response:
+        model, options = requested(request, query, self._service.models)
         chunks: list[bytes] = []
         try:
-            outcome = await self._outcome(request, options, chunks)
+            outcome = await self._outcome(request, self._lanes[model.name], options, chunks)
             response = json_response(outcome.to_dict()) if isinstance(outcome, Detections) else error_response(outcome)
         except ClientDisconnect:
             response = Response(status_code=_CLIENT_LEFT)
@@ -48,7 +48,9 @@ class DetectRoute:
         self._service.metrics.responses.labels(int(response.status_code)).inc()
         return response
 
-    async def _outcome(self, request: Request, options: Options, chunks: list[bytes]) -> Detections | BaseException:
+    async def _outcome(
+        self, request: Request, lane: Lane, options: Options, chunks: list[bytes]
+    ) -> Detections | BaseException:
         content_type = request.headers.get("content-type", "")
         is_form = content_type.lower().startswith("multipart/")
         await self._receive(request, chunks, MAX_BYTES + _FORM_ALLOWANCE * is_form)
@@ -57,7 +59,7 @@ class DetectRoute:
         chunks[:] = [b"".join(chunks)]
         body = chunks[0]
         load = partial(form_file, body, content_type) if is_form else lambda: body
-        future = asyncio.wrap_future(self._service.scheduler.submit(self._lane, load, options))
+        future = asyncio.wrap_future(self._service.scheduler.submit(lane, load, options))
         self._in_flight += 1
         try:
             while not (await asyncio.wait([future], timeout=_DISCONNECT_POLL_S))[0]:

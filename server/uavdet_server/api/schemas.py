@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from uavdet.artifacts.manifest import Manifest
 from uavdet_server.feeds.sources import SourceStatus
+from uavdet_server.models import ServedModel
 
 
 class Detection(BaseModel):
@@ -33,13 +34,31 @@ class Health(BaseModel):
 
 
 class Model(Manifest):
-    """The model's manifest, with `precision` being the arithmetic in use."""
+    """The model's manifest, with its `name`, `conf` and `precision` on this server."""
 
     precision: str  # type: ignore[assignment]
     backend: str
     device: str
     size: list[int] = Field(description="The largest width and height of the network's input.")
     batch: int
+
+
+class ModelSummary(BaseModel):
+    name: str
+    conf: float | None = Field(description="The default threshold.")
+    backend: str
+    precision: str
+    device: str
+
+    @classmethod
+    def of(cls, model: ServedModel) -> "ModelSummary":
+        detector = model.detector
+        running = {"backend": detector.backend, "precision": detector.precision, "device": detector.device}
+        return cls(name=model.name, conf=model.defaults.conf, **running)
+
+
+class ModelList(BaseModel):
+    models: list[ModelSummary]
 
 
 class Sources(BaseModel):

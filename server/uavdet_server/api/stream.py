@@ -14,6 +14,7 @@ from starlette import status
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from uavdet.detections import Detections
+from uavdet.detector import Detector
 from uavdet.errors import LimitError, UavdetError
 from uavdet.frames import FrameStep
 from uavdet.options import Options
@@ -38,12 +39,15 @@ class _Close:
 class StreamSession:
     """It always reads on, unless asked to answer every frame: frames that waited in TCP's buffers would be stale."""
 
-    def __init__(self, socket: WebSocket, service: Service, options: Options, query: StreamQuery) -> None:
+    def __init__(
+        self, socket: WebSocket, service: Service, detector: Detector, options: Options, query: StreamQuery
+    ) -> None:
         self._socket = socket
         self._service = service
+        self._detector = detector
         self._format = query.format
         self._drop = query.drop
-        self._lane = FrameLane(service.scheduler, FrameStep(options, live=True), drop=query.drop)
+        self._lane = FrameLane(service.scheduler, detector, FrameStep(options, live=True), drop=query.drop)
         self._mailbox = Mailbox[Reply | str | _Close]()
         self._counts = FrameCounts(service.metrics.stream_answered, service.metrics.stream_dropped)
         self._room = asyncio.Semaphore(service.scheduler.lookahead + 1)  # when no frame may be dropped
@@ -166,7 +170,7 @@ class StreamSession:
         """A field of the result, as a message of its own would upset clients that expect one for each frame."""
         if not isinstance(reply.outcome, Detections):
             return {}
-        before, self._warning = self._warning, self._service.detector.scale_warning(reply.outcome)
+        before, self._warning = self._warning, self._detector.scale_warning(reply.outcome)
         return {"warning": self._warning} if self._warning and self._warning != before else {}
 
 

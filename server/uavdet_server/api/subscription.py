@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import base64
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import cv2
 import simplejpeg
@@ -13,10 +12,7 @@ from starlette.status import WS_1012_SERVICE_RESTART
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from uavdet_server.feeds.mailbox import Mailbox, on_loop, send_json, until_first
-from uavdet_server.feeds.sources import Source, SourceEvent, SourceResult
-
-if TYPE_CHECKING:
-    from uavdet.media.decoder import Frame
+from uavdet_server.feeds.sources import Picture, Source, SourceEvent, SourceResult
 
 PICTURE_SIDE = 1280
 
@@ -54,8 +50,8 @@ async def _left(socket: WebSocket) -> None:
         pass
 
 
-def _picture(frame: Frame) -> str:
-    pixels = frame.pixels
+def _picture(picture: Picture) -> str:
+    pixels = picture()
     scale = PICTURE_SIDE / max(pixels.shape)
     size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
     small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA) if scale < 1 else pixels

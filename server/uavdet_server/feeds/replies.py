@@ -8,6 +8,7 @@ from typing import Any
 from prometheus_client import Counter
 
 from uavdet.detections import Detections
+from uavdet.detector import Detector
 from uavdet.frames import FrameStep
 from uavdet_server.errors import status_of
 from uavdet_server.scheduling.lanes import Lane, Load
@@ -44,10 +45,10 @@ class Reply:
 class FrameLane:
     """Sends one stream's or source's frames through the scheduler and the frame step. They finish in order."""
 
-    def __init__(self, scheduler: Scheduler, step: FrameStep, *, drop: bool) -> None:
+    def __init__(self, scheduler: Scheduler, detector: Detector, step: FrameStep, *, drop: bool) -> None:
         self._scheduler = scheduler
         self._step = step
-        self._lane = Lane(live=drop, ordered=True)
+        self._lane = Lane(detector, live=drop, ordered=True)
 
     def submit(self, frame: FrameInfo, load: Load) -> Future[Detections]:
         def finish(found: Detections) -> Detections:

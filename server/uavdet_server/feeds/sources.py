@@ -8,19 +8,21 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
+import cv2
+import numpy as np
 from pydantic import BaseModel, Field
 
 from uavdet.detections import Detections
-from uavdet.detector import Detector
 from uavdet.frames import FrameStep
+from uavdet.media.images import Pixels
 from uavdet.media.source_spec import SourceSpec
-from uavdet.options import Options
 from uavdet_server.feeds.recorder import Recorder
 from uavdet_server.feeds.replies import FrameCounts, FrameInfo, FrameLane, Reply
 from uavdet_server.metrics import Metrics
+from uavdet_server.models import Models
 from uavdet_server.scheduling.scheduler import Scheduler
 from uavdet_server.settings import Settings
 
@@ -30,11 +32,15 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 State = Literal["connecting", "live", "stalled", "ended"]
+Picture = Callable[[], Pixels]  # upright RGB, converted on first use
+
+_TURNS = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}
 
 
 class SourceStatus(BaseModel):
     name: str
     kind: str
+    model: str
     state: State
     reason: str | None = Field(description="Why the source is not live.")
     warning: str | None = Field(description="That its pictures are shrunk beyond what the model was trained for.")
@@ -62,12 +68,14 @@ class StateChange:
 class SourceResult:
     source: str
     reply: Reply
-    picture: "Frame"
+    model: str
+    picture: Picture
     received_at: datetime
     dropped: int
 
     def to_dict(self, also_dropped: int = 0) -> dict[str, Any]:
-        message = {"source": self.source, "received_at": self.received_at.isoformat(timespec="milliseconds")}
+        received_at = self.received_at.isoformat(timespec="milliseconds")
+        message = {"source": self.source, "model": self.model, "received_at": received_at}
         return message | self.reply.to_dict(self.dropped + also_dropped)
 
 
@@ -81,8 +89,7 @@ class Source:
     def __init__(
         self,
         spec: SourceSpec,
-        detector: Detector,
-        options: Options,
+        models: Models,
         scheduler: Scheduler,
         metrics: Metrics,
         settings: Settings,
@@ -92,10 +99,12 @@ class Source:
 
         self.name = spec.name
         self._kind = spec.kind
-        self._detector = detector
-        self._options = options
+        own = settings.options_of(spec.name)
+        self._model = models.get(own.model)
+        self._options = self._model.options({name: getattr(own, name) for name in own.model_fields_set})
+        self._rotate = own.rotate
         self._stall_timeout = settings.stall_timeout
-        self._lane = FrameLane(scheduler, FrameStep(options, live=True), drop=True)
+        self._lane = FrameLane(scheduler, self._model.detector, FrameStep(self._options, live=True), drop=True)
         self._lock = threading.Lock()
         self._subscribers: list[Subscriber] = []
         self._current = StateChange(spec.name, "connecting", None)
@@ -149,6 +158,7 @@ class Source:
             return SourceStatus(
                 name=self.name,
                 kind=self._kind,
+                model=self._model.name,
                 state=self._current.state,
                 reason=self._current.reason,
                 warning=self._current.warning,
@@ -175,10 +185,10 @@ class Source:
             self._after_results = None
             self._change("live", None)
         frame = FrameInfo(picture.index, arrived, picture.time_s)
-        future = self._lane.submit(frame, lambda: picture.pixels)
-        future.add_done_callback(partial(self._on_done, frame, picture))
+        upright = _rotated(picture, self._rotate)
+        self._lane.submit(frame, upright).add_done_callback(partial(self._on_done, frame, upright))
 
-    def _on_done(self, frame: FrameInfo, picture: "Frame", future: Future[Detections]) -> None:
+    def _on_done(self, frame: FrameInfo, picture: Picture, future: Future[Detections]) -> None:
         with self._lock:
             if not future.cancelled():
                 self._deliver(Reply.of(frame, future), picture)
@@ -187,14 +197,14 @@ class Source:
                 self._after_results()
                 self._after_results = None
 
-    def _deliver(self, reply: Reply, picture: "Frame") -> None:
+    def _deliver(self, reply: Reply, picture: Picture) -> None:
         self._counts.count(reply)
         received_at = datetime.fromtimestamp(time.time() - (time.monotonic() - reply.frame.arrived), timezone.utc)
-        result = SourceResult(self.name, reply, picture, received_at, self._counts.dropped)
+        result = SourceResult(self.name, reply, self._model.name, picture, received_at, self._counts.dropped)
         if self._recorder:
             self._recorder.append(result.to_dict())
         if isinstance(reply.outcome, Detections):
-            self._warn(self._detector.scale_warning(reply.outcome))
+            self._warn(self._model.detector.scale_warning(reply.outcome))
         if self._is_in("live"):  # after a stall was announced, a result would look like the link's return
             self._publish(result)
 
@@ -240,3 +250,9 @@ class Source:
 
     def _is_in(self, state: State) -> bool:
         return self._current.state == state
+
+
+def _rotated(frame: "Frame", degrees: int) -> Picture:
+    if not degrees:
+        return lambda: frame.pixels
+    return cache(lambda: np.asarray(cv2.rotate(frame.pixels, _TURNS[degrees]), np.uint8))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from uavdet.detections import Detections
+from uavdet.detector import Detector
 from uavdet.errors import LimitError
 from uavdet.media.images import Pixels
 from uavdet.options import Options
@@ -32,8 +33,9 @@ class TicketState(Enum):
 
 @dataclass(eq=False)
 class Lane:
-    """One stream, one source, or all of REST. Lanes get equal numbers of network passes."""
+    """One stream, one source, or all of one model's REST requests. Lanes get equal numbers of network passes."""
 
+    detector: Detector
     live: bool = False  # one frame is worked on, and only the newest waits
     ordered: bool = False  # tickets finish one at a time, as they were submitted
     tickets: list[Ticket] = field(default_factory=list)  # all but those that are DONE
@@ -130,11 +132,15 @@ class FairQueue:
         ticket.state = TicketState.READY
         ticket.lane.ready.insert(0 if first else len(ticket.lane.ready), ticket)
 
-    def start_batch(self, size: int) -> list[Ticket]:
-        """One ticket from each lane, the longest unserved first, then a second from each, and so on."""
+    def start_batch(self) -> list[Ticket]:
+        """One ticket from each lane, the longest unserved first, then a second from each, and so on.
+
+        The first lane decides the model. Lanes of other models are then first in line for the next batch.
+        """
         lanes = sorted((lane for lane in self._lanes if lane.ready), key=lambda lane: lane.last_pass)
-        rounds = itertools.zip_longest(*(lane.ready for lane in lanes))
-        batch = list(itertools.islice((ticket for one in rounds for ticket in one if ticket), size))
+        detector = lanes[0].detector
+        rounds = itertools.zip_longest(*(lane.ready for lane in lanes if lane.detector is detector))
+        batch = list(itertools.islice((ticket for one in rounds for ticket in one if ticket), detector.batch))
         for ticket in batch:
             ticket.state = TicketState.RUNNING
             ticket.lane.ready.remove(ticket)

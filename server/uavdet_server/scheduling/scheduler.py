@@ -30,12 +30,9 @@ _MAX_DECODERS = 16
 class Scheduler:
     """Any thread may call it. Futures are resolved outside its lock, as their callbacks may call it again."""
 
-    def __init__(
-        self, detector: Detector, *, memory: int, hang_timeout: float, observe: Callable[[str, float], None]
-    ) -> None:
+    def __init__(self, *, batch: int, memory: int, hang_timeout: float, observe: Callable[[str, float], None]) -> None:
         decoders = min(max(usable_cores(), 2), _MAX_DECODERS)
-        self.lookahead = max(2 * detector.batch, decoders // 2)
-        self._detector = detector
+        self.lookahead = max(2 * batch, decoders // 2)
         self._hang_timeout = hang_timeout
         self._hang_message = f"detection has hung for more than {hang_timeout:g} s"
         self._observe = observe
@@ -45,7 +42,7 @@ class Scheduler:
         self._tickets: dict[Future[Detections], Ticket] = {}  # all but those that are DONE
         self._busy_since: dict[int, float] = {}
         self._network_busy = False
-        self._failure: str | None = None
+        self._failures: dict[Detector, str] = {}
         self._closed = False
         self._threads = [threading.Thread(target=self._work, name="detect", daemon=True) for _ in range(decoders + 2)]
         for thread in self._threads:
@@ -72,9 +69,14 @@ class Scheduler:
 
     @property
     def fault(self) -> str | None:
-        """Why detection does not work. A failure stands until a pass succeeds."""
+        """Why detection does not work. A model's failure stands until one of its passes succeeds."""
         with self._lock:
-            return self._hang_message if self._hangs() else self._failure
+            return self._hang_message if self._hangs() else next(iter(self._failures.values()), None)
+
+    @property
+    def failed(self) -> list[Detector]:
+        with self._lock:
+            return list(self._failures)
 
     @property
     def waiting(self) -> int:
@@ -132,7 +134,7 @@ class Scheduler:
     def _take_step(self) -> Callable[[], None] | None:
         if self._network_due():
             self._network_busy = True
-            return partial(self._run_batch, self._queue.start_batch(self._detector.batch))
+            return partial(self._run_batch, self._queue.start_batch())
         if ticket := self._queue.next_to_finish():
             self._queue.start_finishing(ticket)
             return partial(self._finish, ticket)
@@ -148,10 +150,10 @@ class Scheduler:
             image = ticket.load()
             if not self._reserve(ticket, ticket.cost or Cost.of(image)):
                 return
-            ticket.job = self._detector.prepare(image, ticket.options)
+            ticket.job = ticket.lane.detector.prepare(image, ticket.options)
             self._observe("queue", waited)
         except Exception as error:  # noqa: BLE001 - whatever it is, this image is answered and the thread lives on
-            failure = self._explain(error, network=False)
+            failure = self._explain(error, ticket.lane.detector, network=False)
         with self._lock:
             self._continue(ticket, failure)
 
@@ -165,16 +167,18 @@ class Scheduler:
         return False
 
     def _run_batch(self, batch: list[Ticket]) -> None:
+        detector = batch[0].lane.detector
         jobs = [ticket.job for ticket in batch if ticket.job]
         before = [job.remaining for job in jobs]
         failure = None
         try:
-            self._detector.advance(jobs)
-            self._failure = None
+            detector.advance(jobs)
         except Exception as error:  # noqa: BLE001 - as above
-            failure = self._explain(error, network=True)
+            failure = self._explain(error, detector, network=True)
         with self._lock:
             self._network_busy = False
+            if failure is None:
+                self._failures.pop(detector, None)
             for ticket, job, remaining in zip(batch, jobs, before, strict=True):
                 passed = failure is not None or job.remaining < remaining  # a batch holds one canvas size
                 if passed:
@@ -197,7 +201,7 @@ class Scheduler:
                 found = ticket.job.result()
                 _resolve(ticket.future, ticket.finish(found) if ticket.finish else found)
             except Exception as error:  # noqa: BLE001 - as above
-                _resolve(ticket.future, self._explain(error, network=True))
+                _resolve(ticket.future, self._explain(error, ticket.lane.detector, network=True))
             else:
                 for stage, ms in found.timing_ms.items():
                     self._observe(stage, ms / 1000)
@@ -220,16 +224,17 @@ class Scheduler:
                 self._release(ticket)
                 self._wake_one()
 
-    def _explain(self, error: Exception, *, network: bool) -> Exception:
+    def _explain(self, error: Exception, detector: Detector, *, network: bool) -> Exception:
         """The error for the client, without the traceback, which would keep the image in memory."""
         if isinstance(error, BusyError | ImageError | LimitError | OptionError):
             return type(error)(str(error))
         expected = isinstance(error, InferenceError | EngineError)
         message = f"detection failed: {error if expected else repr(error)}"
-        if message != self._failure:
+        if message != self._failures.get(detector):
             log.error(message, exc_info=None if expected else error)
         if network or expected:
-            self._failure = message
+            with self._lock:
+                self._failures[detector] = message
         return BusyError(message)
 
     def _hangs(self) -> bool:
