@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uavdet import inputs
 from uavdet.artifacts.catalog import DEFAULT_MODEL
@@ -25,15 +26,13 @@ from uavdet.media.video import read_frames
 from uavdet.names import class_key
 from uavdet.options import Options
 from uavdet.pipeline import tiling
-from uavdet.pipeline.interface import Encoded, Pass, View
+from uavdet.pipeline.interface import Encoded, Pass
 from uavdet.pipeline.job import Job
 from uavdet.pipeline.nms import Selection
 from uavdet_engines.cores import usable_cores
 
 if TYPE_CHECKING:
     from uavdet.media.decoder import Frame
-
-_SCALE_TOLERANCE = 0.9
 
 
 class Detector:
@@ -129,12 +128,13 @@ class Detector:
 
     def resolve(self, options: Options) -> Options:
         """`options` with the model's own threshold filled in. Refuses options that do not fit the model."""
-        return options.updated(conf=self._selection(options).conf)
+        self._wanted(options)
+        return options.updated(conf=self._conf(options))
 
     def scale_warning(self, found: Detections) -> str | None:
         """A message, if the image was shrunk beyond what the model was trained for."""
         least = self.manifest.min_scale
-        if least is None or found.scale >= least * _SCALE_TOLERANCE:
+        if not tiling.too_small(found.scale, least):
             return None
         return (
             f"{found.width}x{found.height} pictures are seen at {found.scale:.0%} of their size, and "
@@ -144,15 +144,15 @@ class Detector:
     def prepare(self, image: Image, options: Options, *, bgr: bool = False) -> Job:
         """Decode an image and plan its passes, without waiting for the network."""
         began = time.perf_counter()
-        selection = self._selection(options)
+        selection = Selection(self._conf(options), options.iou)
+        wanted = self._wanted(options)
         loaded = inputs.load(image, bgr=bgr)
         source = Encoded(loaded, read_header(loaded)) if isinstance(loaded, bytes) else loaded
         size = source.header.size if isinstance(source, Encoded) else Size(source.shape[1], source.shape[0])
-        regions = tiling.plan(size, options.tile, self.framing)
-        views = [View(region, self.framing.place(region.size)) for region in regions]
+        views = tiling.plan(size, options.tile, self.framing, self.manifest.min_scale)
         picture = self._pipeline.load(source, views)
         decode_s = time.perf_counter() - began
-        return Job(picture, views, selection, options.max_detections, self.manifest.classes, decode_s)
+        return Job(picture, views, selection, wanted, options.max_detections, self.manifest.classes, decode_s)
 
     def advance(self, jobs: Sequence[Job]) -> None:
         """Run one batch of passes, taken in turn from `jobs`. The first unfinished job always gets one."""
@@ -166,12 +166,14 @@ class Detector:
         for job in {job for job, _ in passes}:
             job.detect_s += time.perf_counter() - began
 
-    def _selection(self, options: Options) -> Selection:
+    def _conf(self, options: Options) -> float:
+        return self.manifest.conf if options.conf is None else options.conf
+
+    def _wanted(self, options: Options) -> NDArray[np.bool_]:
         wanted = np.full(len(self.manifest.classes), options.classes is None)
         for name in options.classes or ():
             wanted[self._class_id(name)] = True
-        conf = self.manifest.conf if options.conf is None else options.conf
-        return Selection(conf, options.iou, wanted)
+        return wanted
 
     def _class_id(self, name: str) -> int:
         names = self.manifest.classes

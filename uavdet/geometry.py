@@ -5,6 +5,7 @@ The image is scaled to fit, by area averaging, and put at the top left of a padd
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -71,17 +72,19 @@ class Framing:
             raise OptionError(f"size must be from {MIN_SIDE} to {MAX_SIDE} pixels a side, not {size}")
         return cls(limit, multiple, (_round_up(limit, multiple),) if sides.shape else ())
 
-    def place(self, region: Size) -> Placement:
+    def place(self, region: Size, max_scale: float = math.inf) -> Placement:
         """Scale `region` as large as the limit and canvases allow, on the smallest canvas that holds it."""
         if not self.fixed:
-            resized = _fit(region, self.limit)
+            resized = _fit(region, self.limit, max_scale)
             return Placement(resized, _round_up(resized, self.multiple))
-        choices = [Placement(_fit(region, Size(*map(min, canvas, self.limit))), canvas) for canvas in self.fixed]
+        choices = [
+            Placement(_fit(region, Size(*map(min, canvas, self.limit)), max_scale), canvas) for canvas in self.fixed
+        ]
         return max(choices, key=lambda choice: (choice.resized.area, -choice.canvas.area))
 
 
-def _fit(region: Size, limit: Size) -> Size:
-    scale = min(limit.width / region.width, limit.height / region.height)
+def _fit(region: Size, limit: Size, max_scale: float) -> Size:
+    scale = min(limit.width / region.width, limit.height / region.height, max_scale)
     return Size(max(round(region.width * scale), 1), max(round(region.height * scale), 1))
 
 
@@ -107,10 +110,19 @@ def restore(boxes: NDArray[np.float32], placement: Placement, region: Region) ->
     return moved.clip(corners[[0, 1, 0, 1]], corners[[2, 3, 2, 3]])
 
 
-def iou(a: NDArray[np.float32], b: NDArray[np.float32]) -> NDArray[np.float32]:
-    """N x M intersections over unions of N x 4 and M x 4 boxes, each x1, y1, x2, y2."""
+def area(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Of N x 4 boxes, each x1, y1, x2, y2."""
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+
+
+def intersection(a: NDArray[np.float32], b: NDArray[np.float32]) -> NDArray[np.float32]:
+    """N x M areas that N x 4 and M x 4 boxes share."""
     width = (np.minimum(a[:, None, 2], b[:, 2]) - np.maximum(a[:, None, 0], b[:, 0])).clip(0)
     height = (np.minimum(a[:, None, 3], b[:, 3]) - np.maximum(a[:, None, 1], b[:, 1])).clip(0)
-    area_a, area_b = ((boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]) for boxes in (a, b))
-    shared = width * height
-    return np.asarray(shared / (area_a[:, None] + area_b - shared).clip(1e-9))
+    return np.asarray(width * height)
+
+
+def iou(a: NDArray[np.float32], b: NDArray[np.float32]) -> NDArray[np.float32]:
+    """N x M intersections over unions of N x 4 and M x 4 boxes."""
+    shared = intersection(a, b)
+    return np.asarray(shared / (area(a)[:, None] + area(b) - shared).clip(1e-9))

@@ -58,14 +58,14 @@ def test_render_matches_the_cpu_for_any_size_turn_and_crop(kernels, width, heigh
 
 @given(st.integers(0, 999), st.integers(1, 700), st.floats(0, 1), st.sampled_from([0, 0.3, 0.6, 1]))
 def test_nms_matches_the_cpu_for_each_image_of_a_batch(kernels, seed, count, conf, iou):
-    images = [random_rows(seed, count), random_rows(seed + 1, count)]
-    selections = [Selection(conf, iou, np.ones(3, bool)), Selection(0.3, 0.5, np.array([True, False, True]))]
+    images = [random_rows(seed, count, extent=30), random_rows(seed + 1, count)]
+    selections = [Selection(conf, iou), Selection(0.3, 0.5)]
     for found, rows, selection in zip(select_on(kernels, images, selections), images, selections, strict=True):
         assert all(map(np.array_equal, found, select(*rows, selection)))
 
 
 def test_the_candidate_cap_keeps_the_best_and_is_reported(kernels):
-    rows, selection = random_rows(0, MAX_CANDIDATES + 500), Selection(0, 0.1, np.ones(3, bool))
+    rows, selection = random_rows(0, MAX_CANDIDATES + 500), Selection(0, 0.1)
     [found] = select_on(kernels, [rows], [selection])
     assert found.truncated
     assert all(map(np.array_equal, found, select(*rows, selection)))
@@ -76,4 +76,4 @@ def test_broken_output_is_an_error(kernels, output):
     rows = random_rows(0, 10)
     rows[output][3, 1] = np.nan
     with pytest.raises(InferenceError):
-        select_on(kernels, [rows], [Selection(1, 0.5, np.ones(3, bool))])
+        select_on(kernels, [rows], [Selection(1, 0.5)])

@@ -19,7 +19,7 @@ from uavdet.training.views import Viewer
 
 
 def filled(samples, budget=2**30, size=128):
-    viewer = Viewer(samples, Framing.of(size, 32))
+    viewer = Viewer(samples, Framing.of(size, 32), min_scale=1 / 3)
     pool = ImagePool(samples, viewer, budget, torch.device("cpu"), np.random.default_rng(0))
     list(pool.fill())
     return closing(pool)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from pydantic import ConfigDict, Field, JsonValue, ValidationError
+from pydantic import ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from uavdet.artifacts.versioned import Versioned, first_fault, parse_versioned
 from uavdet.errors import ModelError
@@ -28,10 +28,17 @@ class Manifest(Versioned):
     size_multiple: int = Field(32, gt=0, description="The input's height and width are multiples of this.")
     conf: float = Field(default=0.25, ge=0, le=1, description="The default score threshold.")
     min_scale: float | None = Field(
-        default=1 / 3, gt=0, description="Images that would be shrunk more are tiled. Null: never tile by default."
+        default=None, gt=0, le=1, description="An image that would be shrunk more is tiled. Null: none is, by default."
     )
     precision: Precision = "fp32"
     provenance: dict[str, JsonValue] = Field(default_factory=dict, description="Data, terms, training and scores.")
+
+    @model_validator(mode="after")
+    def _fill_min_scale(self) -> Manifest:
+        """A file that does not record its scale takes a 1080p frame whole."""
+        if "min_scale" not in self.model_fields_set:
+            object.__setattr__(self, "min_scale", min(self.input_size / 1920, 1))
+        return self
 
     @classmethod
     def parse(cls, text: str | bytes | None, origin: object) -> Manifest:

@@ -105,13 +105,11 @@ class _Task:
             yield source
 
     def _video(self, source: Source, stack: ExitStack) -> None:
-        # As on the server's streams, frames are tiled only when a side is given.
-        options = self.options.updated(tile="off") if self.options.tile == "auto" else self.options
         info = video.read_info(source.path)
         target = output_path(source, self.out) if self.out else None
         writer = None
         progress = stack.enter_context(_progress(info.frames, "frame"))
-        for result, pixels in self.runner.video(source.path, options, with_pixels=self.out is not None):
+        for result, pixels in self.runner.video(source.path, self.options, with_pixels=self.out is not None):
             if target and pixels is not None:
                 if writer is None:
                     writer = stack.enter_context(video_writer(target, info.rate or _DEFAULT_RATE))

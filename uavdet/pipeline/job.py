@@ -4,9 +4,12 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from uavdet.detections import Detections
 from uavdet.geometry import restore
-from uavdet.pipeline import tiling
+from uavdet.pipeline import merging
 from uavdet.pipeline.interface import Pass, View
 from uavdet.pipeline.nms import Found, Selection
 
@@ -18,6 +21,7 @@ class Job:
     picture: Any
     views: list[View]  # the whole image, then any tiles
     selection: Selection
+    wanted: NDArray[np.bool_]  # by class
     max_detections: int
     class_names: tuple[str, ...]
     decode_s: float
@@ -33,7 +37,7 @@ class Job:
         return Pass(self.picture, self.views[len(self.found) + ahead], self.selection)
 
     def record(self, found: Found) -> None:
-        self.found.append(found)
+        self.found.append(found if len(self.views) == 1 else found.capped(merging.MAX_PER_PASS))
         if not self.remaining:
             self.picture = None
 
@@ -42,9 +46,10 @@ class Job:
             raise RuntimeError(f"{self.remaining} passes have yet to run")
         began = time.perf_counter()
         parts = [_in_image(found, view) for found, view in zip(self.found, self.views, strict=True)]
-        found = tiling.merge([view.region for view in self.views], parts)
-        truncated = found.truncated or len(found.scores) > self.max_detections
-        boxes, scores, class_ids, _ = found.take(slice(self.max_detections))
+        found = merging.merge(self.views, parts)
+        # Classes are chosen last, so that asking for vans does not bring back a car's runner-up.
+        found = found.take(self.wanted[found.class_ids])
+        boxes, scores, class_ids, truncated = found.capped(self.max_detections)
         timing_ms = {"decode": 1e3 * self.decode_s, "detect": 1e3 * (self.detect_s + time.perf_counter() - began)}
         size, scale = self.views[0].region.size, self.views[-1].scale
         return Detections(boxes, scores, class_ids, self.class_names, *size, truncated, timing_ms, scale)

@@ -9,6 +9,11 @@ from numpy.typing import NDArray
 from uavdet.errors import InferenceError
 
 MAX_CANDIDATES = 16384  # rows of one pass that enter NMS
+# Boxes of two classes that overlap more than this show one object. A rider and a motorbike overlap less.
+RUNNER_UP_IOU = 0.7
+# The weaker of the two, the runner-up, has its score lowered into this range, below the usual thresholds.
+# Dropping it would cost 2.5 points of mAP50, since it is often the right class.
+RUNNER_UP_SCORES = (0.14, 0.15)
 NOT_FINITE = "The network gave NaN or infinite values. Export the model again, with --precision fp32 if it recurs."
 
 
@@ -17,7 +22,10 @@ class Selection(NamedTuple):
 
     conf: float
     iou: float
-    wanted: NDArray[np.bool_]  # by class
+
+    @property
+    def runner_up_iou(self) -> float:
+        return max(self.iou, RUNNER_UP_IOU)
 
 
 class Found(NamedTuple):
@@ -31,27 +39,46 @@ class Found(NamedTuple):
     def take(self, rows: NDArray[np.bool_] | NDArray[np.intp] | slice) -> "Found":
         return Found(self.boxes[rows], self.scores[rows], self.class_ids[rows], self.truncated)
 
+    def capped(self, count: int) -> "Found":
+        """The best `count`."""
+        return self.take(slice(count))._replace(truncated=self.truncated or len(self.scores) > count)
+
 
 def select(boxes: NDArray[np.float32], scores: NDArray[np.float32], selection: Selection) -> Found:
-    """Threshold each row's best class, then suppress overlaps within each class. Boxes are A x 4; scores, A x C."""
+    """Threshold each row's best class, suppress overlaps within each class, and demote those across classes.
+
+    Boxes are A x 4; scores, A x C.
+    """
     if not (np.isfinite(scores).all() and np.isfinite(boxes).all()):
         raise InferenceError(NOT_FINITE)
     # A flat search is 20 times as fast as a maximum along the short axis.
     rows = np.flatnonzero(scores > np.float32(selection.conf)) // scores.shape[1]
     rows = rows[np.diff(rows, prepend=-1) > 0]
     class_ids = scores[rows].argmax(1)
-    found = Found(boxes[rows], scores[rows, class_ids], class_ids, False).take(selection.wanted[class_ids])
-    order = np.argsort(-found.scores, kind="stable")
-    found = found.take(order[:MAX_CANDIDATES])._replace(truncated=len(order) > MAX_CANDIDATES)
-    return found.take(_survivors(found, selection.iou))
+    found = Found(boxes[rows], scores[rows, class_ids], class_ids, truncated=len(rows) > MAX_CANDIDATES)
+    found = found.take(np.argsort(-found.scores, kind="stable")[:MAX_CANDIDATES])
+    beaten = np.zeros(len(found.scores), np.bool_)
+    for class_id in set(found.class_ids.tolist()):
+        own = found.class_ids == class_id
+        beaten[own] = _beaten(found.take(own), selection.iou)
+    found = found.take(~beaten)
+    return demote(found, _beaten(found, selection.runner_up_iou, above=RUNNER_UP_SCORES[0]), selection.conf)
 
 
-def _survivors(found: Found, iou: float) -> NDArray[np.bool_]:
+def demote(found: Found, runner_up: NDArray[np.bool_], conf: float) -> Found:
+    """Lower the runners-up's scores, and leave out those that then miss the threshold."""
+    low, high = RUNNER_UP_SCORES
+    lowered = np.minimum(found.scores, low + (high - low) * found.scores)
+    scores = np.where(runner_up, lowered, found.scores)
+    order = np.argsort(-scores, kind="stable")
+    return found._replace(scores=scores).take(order[scores[order] > np.float32(conf)])
+
+
+def _beaten(found: Found, iou: float, above: float = 0) -> NDArray[np.bool_]:
+    """The rows that greedy NMS removes. Scores up to `above` count as removed, at no cost in time."""
     rectangles = found.boxes.astype(np.float64)
     rectangles[:, 2:] -= rectangles[:, :2]
-    survives = np.zeros(len(rectangles), np.bool_)
-    for class_id in set(found.class_ids.tolist()):
-        rows = np.flatnonzero(found.class_ids == class_id)
-        kept = cv2.dnn.NMSBoxes(rectangles[rows], found.scores[rows], 0.0, iou)  # type: ignore[arg-type]
-        survives[rows[np.asarray(kept, np.intp)]] = True
-    return survives
+    kept = cv2.dnn.NMSBoxes(rectangles, found.scores, above, iou)  # type: ignore[arg-type]
+    beaten = np.ones(len(rectangles), np.bool_)
+    beaten[np.asarray(kept, np.intp)] = False
+    return beaten

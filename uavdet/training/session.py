@@ -29,6 +29,7 @@ from uavdet.training.mosaic import Mosaic, Plan
 from uavdet.training.optimizer import Optimizer
 from uavdet.training.pool import ImagePool
 from uavdet.training.run_folder import RunFolder, pack
+from uavdet.training.scale import min_scale
 from uavdet.training.settings import Acceleration, RunState, Settings
 from uavdet.training.start import load_trained, starting_network
 from uavdet.training.teacher import Teacher
@@ -88,6 +89,7 @@ class Session:
 
     def _new(self, settings: Settings, train: Dataset, path: Path) -> tuple[RunState, dict[str, Tensor]]:
         network, manifest = starting_network(settings, train.classes)
+        manifest = manifest.model_copy(update={"min_scale": min_scale(train.samples, manifest.input_size)})
         settings = defaults.completed(settings, network, manifest, train.samples, _viewer(train, manifest), self.device)
         data = {"data": f"{path.resolve().name}: {len(train):,} images"}
         manifest = manifest.model_copy(update={"provenance": manifest.provenance | data})
@@ -171,7 +173,7 @@ class Session:
 
 
 def _viewer(train: Dataset, manifest: Manifest) -> Viewer:
-    return Viewer(train.samples, Framing.of(manifest.input_size, manifest.size_multiple))
+    return Viewer(train.samples, Framing.of(manifest.input_size, manifest.size_multiple), manifest.min_scale)
 
 
 def _resumed(

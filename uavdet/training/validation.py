@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -38,7 +37,7 @@ class Validator:
         placement = self._framing.place(whole.size)
         canvas = torch.from_numpy(render(read_sample(sample), placement)).to(self._device)
         boxes, scores = (output[0].cpu().numpy() for output in served(canvas[None]))
-        selection = nms.Selection(options.conf or 0, options.iou, np.ones(len(self._classes), bool))
+        selection = nms.Selection(options.conf or 0, options.iou)
         found = nms.select(boxes, scores, selection).take(slice(options.max_detections))
         boxes = restore(found.boxes, placement, whole)
         return Detections(boxes, found.scores, found.class_ids, self._classes, sample.width, sample.height)

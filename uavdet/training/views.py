@@ -12,7 +12,7 @@ from uavdet.datasets import Sample
 from uavdet.errors import DatasetError, UavdetError
 from uavdet.geometry import Framing, Region, Size
 from uavdet.media.images import read_image
-from uavdet.pipeline import tiling
+from uavdet.pipeline import interface, tiling
 
 DETAIL = 1.5  # against the network's input: enough to zoom in, and little enough for bilinear sampling to zoom out
 MIN_VISIBLE_SHARE, MIN_VISIBLE_SIDE = 0.25, 1.5  # of a box that an edge cuts; in pixels
@@ -42,16 +42,17 @@ class View:
 class Viewer:
     """Turns a sample into the views that the detector would take of it: the whole, and a large one's tiles."""
 
-    def __init__(self, samples: Sequence[Sample], framing: Framing) -> None:
+    def __init__(self, samples: Sequence[Sample], framing: Framing, min_scale: float | None) -> None:
         self._framing = framing
+        self._min_scale = min_scale
         counts = np.bincount(np.concatenate([sample.class_ids for sample in samples])).clip(min=1)
         self._rarity = np.minimum((counts.mean() / counts) ** 0.5, 4)
 
     def regions(self, sample: Sample) -> list[Region]:
-        return tiling.plan(Size(sample.width, sample.height), "auto", self._framing)
+        return [view.region for view in self._plan(sample)]
 
     def input_sizes(self, sample: Sample) -> list[Size]:
-        return [self._framing.place(region.size).resized for region in self.regions(sample)]
+        return [view.placement.resized for view in self._plan(sample)]
 
     def stored_sizes(self, sample: Sample) -> list[Size]:
         return [
@@ -63,6 +64,9 @@ class Viewer:
         image = read_sample(sample)
         views = zip(self.regions(sample), self.stored_sizes(sample), self.input_sizes(sample), strict=True)
         return [self._cut(sample, image, *view) for view in views]
+
+    def _plan(self, sample: Sample) -> list[interface.View]:
+        return tiling.plan(Size(sample.width, sample.height), "auto", self._framing, self._min_scale)
 
     def _cut(
         self, sample: Sample, image: NDArray[np.uint8], region: Region, size: Size, seen: Size

@@ -10,12 +10,12 @@ from uavdet.errors import InferenceError
 from uavdet.geometry import PAD_VALUE, Size
 from uavdet.media.images import Pixels, orientation_steps
 from uavdet.pipeline.interface import View
-from uavdet.pipeline.nms import MAX_CANDIDATES, NOT_FINITE, Found, Selection
+from uavdet.pipeline.nms import MAX_CANDIDATES, NOT_FINITE, Found, Selection, demote
 from uavdet_engines.cuda import Gpu
 
-SIGNATURES = {"render": "PqqiiPiiii", "threshold": "PPiiPPP", "rank": "PPiiPPP", "suppress": "PiPPPP"}
+SIGNATURES = {"render": "PqqiiPiiii", "threshold": "PPiiPPP", "rank": "PPiiPPP", "suppress": "PPPPP"}
 BLOCK = 256
-OBJECT_FIELDS, TALLY_FIELDS = 6, 3  # as in select.cu
+OBJECT_FIELDS, TALLY_FIELDS, SETTINGS_FIELDS = 7, 3, 3  # as in select.cu
 
 
 def kernel_source() -> str:
@@ -71,7 +71,7 @@ class Selector:
         self._gpu, self._launch, self._shape = kernels.gpu, kernels.launch, (batch, rows, classes)
         gpu = self._gpu
         self.boxes, self.scores = gpu.allocate(batch * rows * 4 * 4), gpu.allocate(batch * rows * classes * 4)
-        self._host_settings = gpu.pinned((batch, classes + 2), np.float32)
+        self._host_settings = gpu.pinned((batch, SETTINGS_FIELDS), np.float32)
         self._settings = gpu.allocate(self._host_settings.array.nbytes)
         self._keys = gpu.allocate(batch * rows * 8)
         self._objects = gpu.pinned((batch, MAX_CANDIDATES, OBJECT_FIELDS), np.float32)
@@ -80,8 +80,8 @@ class Selector:
         self._tallies = gpu.allocate(self._reports.array.nbytes)
 
     def configure(self, selections: Sequence[Selection]) -> None:
-        for settings, (conf, iou, wanted) in zip(self._host_settings.array, selections, strict=True):
-            settings[0], settings[1], settings[2:] = conf, iou, wanted
+        for settings, selection in zip(self._host_settings.array, selections, strict=True):
+            settings[:] = selection.conf, selection.iou, selection.runner_up_iou
 
     def enqueue(self) -> None:
         batch, rows, classes = self._shape
@@ -92,7 +92,7 @@ class Selector:
         self._gpu.upload(self._host_settings.array, settings)
         self._launch["threshold"](grid, (BLOCK, 1, 1), *outputs, settings, keys, tallies)
         self._launch["rank"](grid, (BLOCK, 1, 1), *outputs, keys, tallies, ranked)
-        self._launch["suppress"]((1, batch), (4 * BLOCK, 1, 1), ranked, classes, settings, tallies, *results)
+        self._launch["suppress"]((1, batch), (4 * BLOCK, 1, 1), ranked, settings, tallies, *results)
 
     def collect(self) -> list[Found]:
         """Wait for the stream, and copy out each image's objects."""
@@ -102,7 +102,8 @@ class Selector:
             if not_finite:
                 raise InferenceError(NOT_FINITE)
             objects = self._objects.array[image, :kept].copy()
-            found.append(
-                Found(objects[:, :4], objects[:, 4], objects[:, 5].astype(np.int64), candidates > MAX_CANDIDATES)
-            )
+            truncated = candidates > MAX_CANDIDATES
+            survivors = Found(objects[:, :4], objects[:, 4], objects[:, 5].astype(np.int64), truncated)
+            conf = self._host_settings.array[image, 0]
+            found.append(demote(survivors, objects[:, 6] > 0, conf))
         return found

@@ -33,7 +33,7 @@ def _select_agrees(kernels: Kernels, random: np.random.Generator) -> bool:
     corners = random.uniform(0, 100, (rows, 2))
     boxes = np.hstack([corners, corners + random.uniform(10, 40, (rows, 2))]).astype(np.float32)
     scores = random.random((rows, classes), np.float32)
-    selection = Selection(0.5, 0.45, np.array([True, False, True]))
+    selection = Selection(0.5, 0.45)
     selector = Selector(kernels, 1, rows, classes)
     kernels.gpu.upload(boxes, selector.boxes.address)
     kernels.gpu.upload(scores, selector.scores.address)

@@ -2,15 +2,18 @@
 // Every launch has a fixed shape, so that all three fit in a CUDA graph. blockIdx.y is the image.
 
 struct Object {
-    float x1, y1, x2, y2, score, class_id;
+    float x1, y1, x2, y2, score, class_id, runner_up;
 };
 
 struct Tally {
     int candidates, not_finite, kept;
 };
 
-// An image's `settings` are conf, iou, and then 1 or 0 for each class.
-#define SETTINGS(image) (settings + (image) * (classes + 2))
+struct Settings {
+    float conf, iou, runner_up_iou;
+};
+
+enum State : unsigned char { KEPT, RUNNER_UP, BEATEN };
 
 __device__ int best_class(const float* scores, int classes) {
     int best = 0;
@@ -21,7 +24,7 @@ __device__ int best_class(const float* scores, int classes) {
 
 // A key sorts by score, and then by row, so that the order in which threads arrive does not matter.
 extern "C" __global__ void threshold(const float* boxes, const float* scores, int rows, int classes,
-                                     const float* settings, unsigned long long* keys, Tally* tallies) {
+                                     const Settings* settings, unsigned long long* keys, Tally* tallies) {
     int row = blockIdx.x * blockDim.x + threadIdx.x, image = blockIdx.y;
     if (row >= rows) return;
     long long at = (long long)image * rows + row;
@@ -31,7 +34,7 @@ extern "C" __global__ void threshold(const float* boxes, const float* scores, in
     for (int i = 0; i < classes; i++) sum += own[i];
     if (!isfinite(sum)) tallies[image].not_finite = 1;
     int best = best_class(own, classes);
-    if (own[best] > SETTINGS(image)[0] && SETTINGS(image)[2 + best] != 0)
+    if (own[best] > settings[image].conf)
         keys[(long long)image * rows + atomicAdd(&tallies[image].candidates, 1)] =
             (unsigned long long)__float_as_uint(own[best]) << 32 | ~(unsigned)row;
 }
@@ -49,7 +52,7 @@ extern "C" __global__ void rank(const float* boxes, const float* scores, int row
     long long at = (long long)image * rows + ~(unsigned)key;
     const float *box = boxes + 4 * at, *own = scores + at * classes;
     int best = best_class(own, classes);
-    ranked[image * MAX_CANDIDATES + place] = {box[0], box[1], box[2], box[3], own[best], (float)best};
+    ranked[image * MAX_CANDIDATES + place] = {box[0], box[1], box[2], box[3], own[best], (float)best, 0.0f};
 }
 
 __device__ bool overlaps(const Object& a, const Object& b, float iou) {
@@ -59,22 +62,31 @@ __device__ bool overlaps(const Object& a, const Object& b, float iou) {
     return shared > iou * ((a.x2 - a.x1) * (a.y2 - a.y1) + (b.x2 - b.x1) * (b.y2 - b.y1) - shared);
 }
 
-// Greedy suppression, one block to an image. `objects` and `reports` are host memory. Clears the tally for next time.
-extern "C" __global__ void suppress(const Object* ranked, int classes, const float* settings, Tally* tallies,
-                                    Object* objects, Tally* reports) {
-    __shared__ bool beaten[MAX_CANDIDATES];
+// Greedy suppression within each class, one block to an image. A box that a better one of another class covers is
+// marked as a runner-up, for nms.demote. `objects` and `reports` are host memory. Clears the tally for next time.
+extern "C" __global__ void suppress(const Object* ranked, const Settings* settings, Tally* tallies, Object* objects,
+                                    Tally* reports) {
+    __shared__ State states[MAX_CANDIDATES];
     int image = blockIdx.y, count = min(tallies[image].candidates, MAX_CANDIDATES), kept = 0;
-    float iou = SETTINGS(image)[1];
+    Settings own = settings[image];
     ranked += image * MAX_CANDIDATES;
-    for (int i = threadIdx.x; i < count; i += blockDim.x) beaten[i] = false;
+    for (int i = threadIdx.x; i < count; i += blockDim.x) states[i] = KEPT;
     __syncthreads();
     for (int best = 0; best < count; best++) {
-        if (beaten[best]) continue;  // the same for all threads: only later entries change below
+        State state = states[best];  // the same for all threads: only later entries change below
+        if (state == BEATEN) continue;
         Object winner = ranked[best];
+        winner.runner_up = state == RUNNER_UP;
         if (threadIdx.x == 0) objects[image * MAX_CANDIDATES + kept] = winner;
         kept++;
-        for (int i = best + 1 + threadIdx.x; i < count; i += blockDim.x)
-            if (!beaten[i] && ranked[i].class_id == winner.class_id && overlaps(winner, ranked[i], iou)) beaten[i] = true;
+        for (int i = best + 1 + threadIdx.x; i < count; i += blockDim.x) {
+            if (states[i] == BEATEN) continue;
+            if (ranked[i].class_id == winner.class_id) {
+                if (overlaps(winner, ranked[i], own.iou)) states[i] = BEATEN;
+            } else if (state == KEPT && overlaps(winner, ranked[i], own.runner_up_iou)) {
+                states[i] = RUNNER_UP;
+            }
+        }
         __syncthreads();
     }
     if (threadIdx.x == 0) {
