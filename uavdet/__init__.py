@@ -16,6 +16,8 @@ _MODULES = {"Detections": "detections", "Detector": "detector", "Options": "opti
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` and the streaming client do not load OpenCV."""
+    if name in ("draw", "errors"):  # the manual spells out their members from the package
+        return import_module(f"{__name__}.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -49,7 +49,7 @@ class PatchNetwork:
 
 
 def detector_on(pipeline, monkeypatch, size=640, **fields):
-    manifest = Manifest(name="patches", classes=CLASSES, architecture={}, **fields)
+    manifest = Manifest(**{"name": "patches", "classes": CLASSES, "architecture": {}} | fields)
     backend = Backend("test", "fp32", "CPU", manifest, Framing.of(size, 32), pipeline)
     monkeypatch.setattr(detector, "open_backend", lambda *_: backend)
     return Detector()
