@@ -11,6 +11,10 @@ class ImageError(UavdetError, ValueError):
     """An image or video is empty, cut off, damaged or of another kind."""
 
 
+class SeveralPicturesError(ImageError):
+    """A file that was given as one image holds several: pages, or the frames of an animation."""
+
+
 class LimitError(UavdetError, ValueError):
     """Input is past a stated limit."""
 

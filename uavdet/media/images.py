@@ -2,19 +2,24 @@
 
 import io
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import cv2
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from PIL import BmpImagePlugin, ExifTags, ImageFile, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
+from PIL import BmpImagePlugin, ExifTags, ImageFile, ImageSequence, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 from PIL.Image import DecompressionBombError
 
-from uavdet.errors import ImageError, LimitError
+from uavdet.errors import ImageError, LimitError, SeveralPicturesError
 from uavdet.geometry import Size
+from uavdet.media.tonemap import to_8_bits
+
+if TYPE_CHECKING:
+    from tifffile import TiffPage
 
 MAX_PIXELS = 150_000_000
 MAX_BYTES = 64 * 2**20
@@ -28,12 +33,10 @@ _READERS: dict[tuple[bytes, ...], type[ImageFile.ImageFile]] = {
     (b"\x89PNG",): PngImagePlugin.PngImageFile,
     (b"RIFF",): WebPImagePlugin.WebPImageFile,
     (b"BM",): BmpImagePlugin.BmpImageFile,
-    (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"): TiffImagePlugin.TiffImageFile,
 }
-_PILLOW_FAILURES = (
-    *(OSError, SyntaxError, ValueError, EOFError, struct.error, DecompressionBombError),
-    *(TypeError, OverflowError),  # from a TIFF whose tags have the wrong types
-)
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_MAX_TIFF_BYTES_A_PIXEL = 32  # eight bands of floats
+_PILLOW_FAILURES = (OSError, SyntaxError, ValueError, EOFError, TypeError, struct.error, DecompressionBombError)
 _PAST_LIMIT = f"past the limit of {MAX_PIXELS // 10**6} megapixels"
 _JPEG_LOST_DATA = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")  # libjpeg would paint it grey
 
@@ -43,7 +46,7 @@ class Header:
     format: str
     stored: Size  # before the orientation is applied
     orientation: int  # EXIF's, 1 to 8
-    mode: str  # Pillow's
+    mode: str  # Pillow's; empty for a TIFF
     deep: bool  # more than 8 bits a sample
 
     @property
@@ -87,17 +90,91 @@ def read_header(source: bytes | Path) -> Header:
     header = _header(stream)
     if header.format == "JPEG" and source.rfind(b"\xff\xd9") < stream.tell():  # no end marker after the headers
         raise ImageError("the JPEG file is cut off")
+    if header.format == "JPEG" and _is_mjpeg(source, header, stream.tell()):
+        raise _several("a run of JPEG frames")
     return header
+
+
+def _several(what: str) -> SeveralPicturesError:
+    return SeveralPicturesError(f"the file holds {what}, not one image: read it as a video, or send each on its own")
+
+
+def _is_mjpeg(data: bytes, header: Header, start: int) -> bool:
+    """Whether a frame of the same size follows the first. Stills that announce a second picture (MPO) do not count."""
+    if len(data) < header.stored.area // 2 or b"MPF\0" in data[:start]:  # most stills are spared the search
+        return False
+    end = data.find(b"\xff\xd9", start)
+    following = data.find(b"\xff\xd8\xff", end, end + 256)
+    try:
+        return following > 0 and _header(io.BytesIO(data[following:])).stored == header.stored
+    except (ImageError, LimitError):
+        return False
+
+
+def read_pages(path: str | Path) -> Iterator[Pixels] | None:
+    """Each picture of a TIFF, or of a PNG or WebP that may be animated. None for a file of another kind."""
+    with Path(path).open("rb") as file:
+        start = file.read(12)
+    if start.startswith(_TIFF_SIGNATURES):
+        return _tiff_pages(read_bytes(path))
+    if start.startswith(b"\x89PNG") or start.endswith(b"WEBP"):
+        return _animation_frames(read_bytes(path))
+    return None
+
+
+def _animation_frames(data: bytes) -> Iterator[Pixels]:
+    image = _open(io.BytesIO(data))
+    check_pixels(*image.size)
+    try:
+        for frame in ImageSequence.Iterator(image):
+            yield upright(np.asarray(frame.convert("RGBA").convert("RGB")), _orientation(image))
+    except _PILLOW_FAILURES as error:
+        raise ImageError(f"the {image.format} file is cut off or damaged: {error}") from error
+
+
+def _tiff_pages(data: bytes) -> Iterator[Pixels]:
+    from uavdet.media import tiff  # tifffile is slow to import
+
+    with tiff.open_pages(io.BytesIO(data)) as pages:
+        for page in pages:
+            header = _tiff_header(page)
+            tiff.check_whole(page, data)
+            if not tiff.is_grey_or_rgb(page):
+                yield tiff.read_converted(page, data)
+                continue
+            samples, valid = tiff.read_samples(page)
+            pixels = as_pixels(samples if samples.dtype == np.uint8 else to_8_bits(samples, valid))
+            yield upright(pixels, header.orientation)
+
+
+def _tiff_header(page: "TiffPage") -> Header:
+    from uavdet.media import tiff
+
+    check_pixels(page.imagewidth, page.imagelength)
+    stored = Size(int(page.imagewidth), int(page.imagelength))
+    if not stored.area:
+        raise ImageError("the TIFF file is damaged: its picture has no size")
+    if tiff.bytes_a_pixel(page) > _MAX_TIFF_BYTES_A_PIXEL:
+        raise LimitError(f"the TIFF file has {page.samplesperpixel} bands: save the one or three to look at")
+    orientation = page.tags.valueof(ExifTags.Base.Orientation)
+    deep = page.bitspersample > 8 or page.samplesperpixel > 4
+    return Header("TIFF", stored, int(orientation) if orientation in range(1, 9) else 1, "", deep)
 
 
 def _header(stream: BinaryIO) -> Header:
     start = stream.read(25)
+    if start.startswith(_TIFF_SIGNATURES):
+        from uavdet.media import tiff
+
+        with tiff.open_pages(stream) as pages:
+            if len(pages) > 1:
+                raise _several(f"{len(pages)} pages")
+            return _tiff_header(pages[0])
     image = _open(stream)
+    if (frames := getattr(image, "n_frames", 1)) > 1:
+        raise _several(f"an animation of {frames} frames")
     stored, deep = Size(*image.size), False
-    if isinstance(image, TiffImagePlugin.TiffImageFile):  # whose size Pillow gives upright
-        stored = Size(image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength])
-        deep = max(image.tag_v2.get(ExifTags.Base.BitsPerSample, (1,))) > 8
-    elif image.format == "PNG":
+    if image.format == "PNG":
         deep = start[24] == 16
         image.info.setdefault("exif", _png_exif(stream))
     check_pixels(*stored)
@@ -150,6 +227,9 @@ def decode(data: bytes, header: Header, reduction: int = 1) -> Pixels:
         except ValueError as error:  # also for harmless oddities, such as webcams' stray bytes
             if any(symptom in str(error).lower() for symptom in _JPEG_LOST_DATA):
                 raise ImageError(f"the JPEG file is cut off or damaged: {error}") from error
+    if header.format == "TIFF":
+        (page,) = _tiff_pages(data)
+        return page
     if header.deep and header.mode in ("RGB", "RGBA"):  # Pillow would drop the low bits
         samples = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
         if samples is None:
@@ -162,7 +242,7 @@ def decode(data: bytes, header: Header, reduction: int = 1) -> Pixels:
         samples = np.asarray(image if header.deep or image.mode in ("RGB", "L") else image.convert("RGB"))
     except _PILLOW_FAILURES as error:
         raise ImageError(f"the {header.format} file is cut off or damaged: {error}") from error
-    return upright(as_pixels(samples), 1 if header.format == "TIFF" else header.orientation)  # Pillow turns TIFFs
+    return upright(as_pixels(samples), header.orientation)
 
 
 def orientation_steps(orientation: int) -> tuple[bool, bool, bool]:
@@ -188,25 +268,5 @@ def as_pixels(samples: NDArray[Any]) -> Pixels:
     check_pixels(samples.shape[1], samples.shape[0])
     samples = samples[..., :3]
     if samples.dtype != np.uint8:
-        samples = _to_8_bits(samples)
+        samples = to_8_bits(samples)
     return np.repeat(samples, 3, 2) if samples.shape[2] == 1 else np.ascontiguousarray(samples)
-
-
-def _to_8_bits(samples: NDArray[Any]) -> NDArray[np.uint8]:
-    """Stretch the range in use: a thermal frame fills a narrow band of its 16 bits, and would else be flat grey."""
-    values = np.array(samples, np.float32, order="C")
-    known = np.isfinite(values)
-    if not known.any():
-        raise ImageError("the image holds no finite values")
-    if not known.all():
-        values[~known] = values[known].min()
-    smooth = cv2.medianBlur(values, 3)  # without the stuck pixels of a thermal sensor
-    low, high = float(smooth.min()), float(smooth.max())
-    if samples.dtype.kind == "u" and samples.dtype.itemsize == 2 and high - low > 2**15:
-        low, high = 0.0, 65535.0  # an ordinary photo
-    else:
-        plausible = (values >= 2 * low - high) & (values <= 2 * high - low) if high > low else True
-        low, high = float(values.min(initial=low, where=plausible)), float(values.max(initial=high, where=plausible))
-    values -= low
-    values *= 255 / (high - low or 1)
-    return values.round(out=values).clip(0, 255, out=values).astype(np.uint8)
