@@ -16,6 +16,7 @@ from websockets.sync.client import ClientConnection, connect
 
 from uavdet.errors import ImageError, LimitError, OptionError, UavdetError
 from uavdet.media.images import MAX_BYTES
+from uavdet.media.video import describe_loss
 from uavdet.options import Options
 
 _SILENCE_S = 120
@@ -42,18 +43,25 @@ def stream_video(url: str, path: str | Path, options: Options, api_key: str | No
     """
     from uavdet.media.remux import can_go_as_stored, jpeg_images, transport_stream  # which loads FFmpeg
 
-    times: dict[int, float] = {}
+    fields: dict[int, dict[str, Any]] = {}
+    damaged = lost = frames = 0
     as_stored = can_go_as_stored(path)
-    pieces = transport_stream(path) if as_stored else jpeg_images(path, times)
+    pieces = transport_stream(path) if as_stored else jpeg_images(path, fields)
     failures: list[Exception] = []
     with _connect(url, options, "mpegts" if as_stored else "image", api_key) as socket:
         sender = threading.Thread(target=_send, args=[socket, pieces, failures], name="send", daemon=True)
         sender.start()
         for message in _receive(socket):
-            yield message | ({"time_s": round(times.pop(message["frame"]), 4)} if message["frame"] in times else {})
+            if "end" in message:
+                frames, lost = message["frames"], message["dropped"]
+            else:
+                damaged += "damaged" in message
+                yield message | fields.pop(message["frame"], {})
     sender.join()
     if failures:
         raise failures[0]
+    if loss := describe_loss(frames, lost, damaged):
+        raise ImageError(loss)
 
 
 @contextmanager
@@ -99,7 +107,8 @@ def _send(socket: ClientConnection, pieces: Generator[bytes, None, None], failur
 def _receive(socket: ClientConnection) -> Iterator[dict[str, Any]]:
     message: dict[str, Any] = {}
     try:
-        while "end" not in (message := orjson.loads(socket.recv(_SILENCE_S))):
+        while "end" not in message:
+            message = orjson.loads(socket.recv(_SILENCE_S))
             yield message
     except TimeoutError as error:
         raise UavdetError(f"The server has not answered for {_SILENCE_S} s.") from error

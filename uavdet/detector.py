@@ -97,7 +97,7 @@ class Detector:
             if isinstance(found, UavdetError):
                 raise found
             frame = waiting.popleft()
-            yield frame, step.finish(found, frame.pixels, frame.index, frame.time_s)
+            yield frame, step.finish(found, frame.pixels, frame.index, frame.time_s, damaged=frame.damaged)
 
     def _stream(
         self, images: Iterator[Image], options: Options, *, bgr: bool = False

@@ -19,6 +19,10 @@ class LimitError(UavdetError, ValueError):
     """Input is past a stated limit."""
 
 
+class OutputError(UavdetError):
+    """An annotated copy cannot be written."""
+
+
 class DatasetError(UavdetError):
     """A data set cannot be read."""
 

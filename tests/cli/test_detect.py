@@ -1,4 +1,5 @@
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -8,7 +9,9 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
+from support.clips import JOINED, clip, number_in, two_tracks
 from support.scenes import encode, scene
 from uavdet import Detector
 from uavdet.draw import colour_of
@@ -152,6 +155,40 @@ class TestVideos:
         assert "clip.mkv: " in outcome.err and "cut off" in outcome.err
         assert 0 < len(frames) == len(list(read_frames("out/clip.mp4"))) < 24
 
+    @pytest.mark.parametrize("case", ["clock_jumps_back", "size_change"])
+    def test_an_annotated_copy_has_every_frame(self, case, uavdet):
+        outcome = uavdet("detect", put("clip.ts", JOINED[case]()), "--json", "--out", "out")
+        assert (outcome.status, [number_in(result) for result in outcome.results]) == (0, list(range(30)))
+        assert [frame.time_s for frame in read_frames("out/clip.mp4")] == pytest.approx(np.arange(30) / 25)
+
+    def test_another_track_is_named(self, uavdet):
+        outcome = uavdet("detect", put("clip.mp4", two_tracks()), "--json")
+        assert (outcome.status, [number_in(result) for result in outcome.results]) == (1, list(range(10)))
+        assert "track 0 (160 x 96)" in outcome.err
+
+    def test_pages_and_bare_mjpeg_are_read_as_frames(self, uavdet):
+        pages = [Image.fromarray(scene(640, 320, BOXES[:count])) for count in range(3)]
+        put("flight/a.tif", encode(pages[0], "TIFF", save_all=True, append_images=pages[1:]))
+        put("flight/b.png")
+        put("flight/c.mjpeg", clip(10, "mjpeg", "mjpeg"))
+        outcome = uavdet("detect", "flight", "--json", "--out", "out")
+        assert [result.get("frame") for result in outcome.results] == [0, 1, 2, None, *range(10)]
+        assert [len(result["detections"]) for result in outcome.results[:3]] == [0, 1, 2]
+        assert (outcome.status, files("out")) == (0, ["a.mp4", "b.png", "c.mp4"])
+
+    @pytest.mark.parametrize("room", [0, 600])
+    def test_a_full_disk_costs_the_copies_and_no_result(self, room, uavdet):
+        sources = put("clip.ts", clip()), put("a.png")
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            outcome = uavdet("detect", *sources, "--json", "--out", "out")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert (outcome.status, len(outcome.results), files("out")) == (1, 31, [])
+        assert outcome.err.count("could not be written: File too large") == 2
+        assert "annotated" not in outcome.results[-1]
+
 
 class TestAsAProcess:
     @pytest.fixture
@@ -171,10 +208,11 @@ class TestAsAProcess:
         assert len(running.stderr.readlines()) == 1  # the backend
         assert running.wait() == 141
 
-    def test_ctrl_c_is_quiet(self, running):
-        running.send_signal(signal.SIGINT)
+    @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+    def test_a_signal_is_quiet_and_leaves_no_partial_file(self, running, number):
+        running.send_signal(number)
         assert len(running.communicate()[1].splitlines()) == 1
-        assert running.returncode == 130
+        assert running.returncode == 128 + number
 
     def test_a_real_frame_needs_no_heavy_import(self, frames):
         environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1", "CUDA_VISIBLE_DEVICES": ""}

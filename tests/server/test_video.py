@@ -10,7 +10,6 @@ from benchmarks.loopback import encode_video, finish, receive, receive_until, va
 from support.patch_server import jpeg, number_of, numbered
 from uavdet.client import detect_image, stream_video
 from uavdet.errors import ImageError, UavdetError
-from uavdet.media import backlog
 from uavdet.media.video import read_frames, read_info
 from uavdet.options import Options
 from uavdet_server.api import video_input
@@ -49,15 +48,14 @@ def test_a_stream_joined_between_keyframes_starts_at_the_next(server, kind, tmp_
 
 
 @pytest.mark.parametrize("kind", ["h264", "mpegts"])
-def test_lost_bytes_are_told_and_no_concealed_frame_is_answered(server, kind, tmp_path):
+def test_lost_bytes_are_told_and_concealed_frames_are_marked(server, kind, tmp_path):
     noise = np.random.default_rng(0).integers(0, 60, (30, 192, 320, 1), np.uint8)
     (tmp_path / "video").write_bytes(data := encode_video(list(np.maximum(PICTURES, noise)), kind))
     with av.open(tmp_path / "video", format=kind) as container:
         start = [packet.pos for packet in container.demux()][13] + 188
     messages, summary = results_of(server, kind, data[:start] + data[start + 188 :])
-    numbers = [number_of(message) for message in messages if "detections" in message]
-    assert numbers[:12] == list(range(12)) and numbers[-10:] == list(range(20, 30))
-    assert not set(numbers) & set(range(13, 20))
+    marked = {message["frame"]: "damaged" in message for message in messages if "detections" in message}
+    assert marked == {number: 13 <= number < 20 for number in range(30)}
     assert any("damaged" in message.get("detail", "") for message in messages)
     assert summary["answered"] + summary["dropped"] == 30
 
@@ -70,17 +68,6 @@ def test_live_video_is_answered_before_it_ends(server, kind):
         late, summary = finish(stream)
     assert all(number_of(result) == result["frame"] for result in early + late)
     assert (late[-1]["frame"], summary["answered"] + summary["dropped"]) == (29, 30)
-
-
-def test_a_decoder_that_is_behind_skips_to_the_newest_keyframe(monkeypatch):
-    monkeypatch.setattr(backlog, "MAX_LAG_S", -1)
-    packets = [av.Packet(bytes([number])) for number in range(25)]
-    for packet in packets[::10]:
-        packet.is_keyframe = True
-    with backlog.Backlog(packets) as queue:
-        queue._thread.join()
-        taken = [(bytes(arrival.packet)[0], arrival.skipped) for arrival in queue]
-    assert taken == [(20, 20), (21, 0), (22, 0), (23, 0), (24, 0)]
 
 
 def refusal(server, kind, data):

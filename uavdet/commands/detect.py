@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter
@@ -18,7 +19,7 @@ from uavdet.cli import add_model_arguments, add_option_arguments, open_detector,
 from uavdet.commands.runners import LocalRunner, RemoteRunner, Runner
 from uavdet.detections import Detections
 from uavdet.draw import annotate
-from uavdet.errors import ImageError, LimitError, OptionError, UavdetError
+from uavdet.errors import ImageError, LimitError, OptionError, OutputError, SeveralPicturesError, UavdetError
 from uavdet.media import video
 from uavdet.media.images import read_image
 from uavdet.media.listing import Source, list_sources
@@ -51,12 +52,26 @@ def run(args: Namespace) -> int:
         return 1
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
-    with _open_runner(args, options, report) as runner, _progress(len(listing.sources), "file") as progress:
+    with (
+        _exit_on_sigterm(),
+        _open_runner(args, options, report) as runner,
+        _progress(len(listing.sources), "file") as progress,
+    ):
         for _ in _Task(runner, options, args.out, report).work_through(listing.sources):
             progress.update()
-    if report.faults and len(listing.sources) > 1:
-        report.note(f"error: {report.faults} of {len(listing.sources) + len(listing.faults)} sources had faults")
-    return int(report.faults > 0)
+    if report.faulty and len(listing.sources) > 1:
+        report.note(f"error: {len(report.faulty)} of {len(listing.sources) + len(listing.faults)} sources had faults")
+    return int(bool(report.faulty))
+
+
+@contextmanager
+def _exit_on_sigterm() -> Iterator[None]:
+    """Unwind as Ctrl-C does, which removes a half-written copy."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 @contextmanager
@@ -88,33 +103,39 @@ class _Task:
     def _images(self, sources: list[Source]) -> Iterator[Source]:
         results = self.runner.images([source.path for source in sources], self.options)
         for source, result in zip(sources, results, strict=True):
+            if isinstance(result, SeveralPicturesError):
+                yield from self._videos([source])
+                continue
             with self.report.catching(source.path):
                 if isinstance(result, UavdetError):
                     raise result
-                target = output_path(source, self.out) if self.out else None
-                if target:
-                    write_picture(target, annotate(read_image(source.path), result.to_dict()))
-                self.report.result(source.path, result, target)
+                self.report.result(source.path, result, self._annotate_image(source, result))
             yield source
+
+    def _annotate_image(self, source: Source, result: Detections) -> Path | None:
+        if self.out:
+            with self.report.catching(source.path):
+                target = output_path(source, self.out, is_video=False)
+                write_picture(target, annotate(read_image(source.path), result.to_dict()))
+                return target
+        return None
 
     def _videos(self, sources: list[Source]) -> Iterator[Source]:
         for source in sources:
             # In this order, a video that breaks off keeps its annotated frames.
-            with ExitStack() as stack, self.report.catching(source.path):
+            with self.report.catching(source.path), ExitStack() as stack, self.report.catching(source.path):
                 self._video(source, stack)
             yield source
 
     def _video(self, source: Source, stack: ExitStack) -> None:
         info = video.read_info(source.path)
-        target = output_path(source, self.out) if self.out else None
-        writer = None
+        target = output_path(source, self.out, is_video=True) if self.out else None
+        writer = target and stack.enter_context(video_writer(target, info.rate or _DEFAULT_RATE))
         progress = stack.enter_context(_progress(info.frames, "frame"))
         for result, pixels in self.runner.video(source.path, self.options, with_pixels=self.out is not None):
-            if target and pixels is not None:
-                if writer is None:
-                    writer = stack.enter_context(video_writer(target, info.rate or _DEFAULT_RATE))
+            if writer and not writer.error and pixels is not None:
                 writer.write(annotate(pixels, result.to_dict()), result.time_s or 0)
-            self.report.result(source.path, result, target)
+            self.report.result(source.path, result, None if writer and writer.error else target)
             progress.update()
 
 
@@ -127,7 +148,7 @@ class _Report:
 
     def __init__(self, *, as_json: bool) -> None:
         self._as_json = as_json
-        self.faults = 0
+        self.faulty: set[Path] = set()
 
     def result(self, path: Path, found: Detections, annotated: Path | None) -> None:
         line = (_as_json if self._as_json else _as_text)(path, found, annotated)
@@ -135,7 +156,7 @@ class _Report:
             print(line, flush=True)
 
     def fault(self, path: Path, cause: object) -> None:
-        self.faults += 1
+        self.faulty.add(path)
         self.note(f"error: {path}: {cause}")
 
     @contextmanager
@@ -143,7 +164,7 @@ class _Report:
         """Report a fault of this file, so that the others are still done."""
         try:
             yield
-        except (ImageError, LimitError) as error:
+        except (ImageError, LimitError, OutputError) as error:
             self.fault(path, error)
 
     def note(self, text: str) -> None:

@@ -69,7 +69,7 @@ def gpu_jpeg_decoder() -> str:
 def video_decoder(codec: str) -> str:
     import av
 
-    from uavdet.media.decoder import hardware_decoder
+    from uavdet.media.demux import hardware_decoder
     from uavdet.media.video import read_frames
 
     encoder, suffix = VIDEO_CODECS[codec]

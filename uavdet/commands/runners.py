@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from uavdet.detections import Detections
-from uavdet.errors import ImageError, LimitError, UavdetError
-from uavdet.media.images import Pixels, read_bytes
+from uavdet.errors import ImageError, LimitError, SeveralPicturesError, UavdetError
+from uavdet.media.images import Pixels, read_bytes, read_header
 from uavdet.media.video import read_frames
 from uavdet.options import Options
 
@@ -46,7 +46,9 @@ class RemoteRunner:
 
         for path in paths:
             try:
-                yield Detections.from_dict(detect_image(self._url, read_bytes(path), options, self._api_key))
+                data = read_bytes(path)
+                _check_is_one_picture(data)
+                yield Detections.from_dict(detect_image(self._url, data, options, self._api_key))
             except (ImageError, LimitError) as error:
                 yield error
 
@@ -64,3 +66,12 @@ class RemoteRunner:
                 yield Detections.from_dict(result), None
         if fault:
             raise ImageError(fault)
+
+
+def _check_is_one_picture(data: bytes) -> None:
+    """A file of several must go as a video. Any other fault is the server's to name."""
+    try:
+        read_header(data)
+    except (ImageError, LimitError) as error:
+        if isinstance(error, SeveralPicturesError):
+            raise

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any
 
 import av
 from av.container import InputContainer
 
 from uavdet.errors import ImageError, UavdetError
-from uavdet.media.backlog import LIVE_OPTIONS, Backlog
-from uavdet.media.decoder import Decoder, Frame, open_container, video_stream
+from uavdet.media.backlog import Backlog
+from uavdet.media.decoder import Decoder, Frame
+from uavdet.media.demux import LIVE_OPTIONS, CodedFrame, Track, open_container, video_stream
 from uavdet.media.source_spec import SourceSpec
-from uavdet.media.video import open_video, read_packets
+from uavdet.media.video import decoding_fault, read_coded
 
 _FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 1.5  # short, as a pause is time for which a link that has come back goes unseen
 _NETWORK_OPTIONS = LIVE_OPTIONS | {
+    "probesize": "5000000",
     "analyzeduration": "100000",
     "rtsp_flags": "prefer_tcp",  # over UDP, each lost packet costs the frames up to the next keyframe
     "allowed_media_types": "video",
@@ -66,8 +67,7 @@ class Capture:
     def _connect_and_read(self) -> str | None:
         """What went wrong, in words that hold nothing of the URL."""
         try:
-            with self._open() as container:
-                self._read(container)
+            self._read()
         except (av.ExitError, TimeoutError):
             return f"no data for {self._stall_timeout:g} s"
         except (av.FFmpegError, OSError) as error:
@@ -80,23 +80,19 @@ class Capture:
 
     def _open(self) -> AbstractContextManager[InputContainer]:
         spec, timeout = self._spec, self._stall_timeout
-        if spec.kind == "file":
-            return open_video(spec.location)
         if spec.kind == "v4l2":
-            options = LIVE_OPTIONS | {"probesize": "32"} | spec.options
+            options = LIVE_OPTIONS | spec.options
             return open_container(spec.location, options, format="v4l2", timeout=timeout)
         return open_container(spec.location, _NETWORK_OPTIONS | spec.options, timeout=timeout)
 
-    def _read(self, container: InputContainer) -> None:
+    def _read(self) -> None:
         is_file = self._spec.kind == "file"
-        decoder = Decoder(video_stream(container), self._max_pixels)
+        decoder = Decoder(self._max_pixels)
         last_picture = time.monotonic()
         try:
-            with Backlog(self._paced(container) if is_file else self._timely(container)) as backlog:
-                for packet, arrived, skipped in backlog:
-                    if skipped:
-                        decoder.skip(skipped)
-                    for frame in decoder.decode(packet):
+            with Backlog(self._paced() if is_file else self._timely(), decoder) as backlog:
+                for frames, arrived in backlog:
+                    for frame in frames:
                         last_picture, self._pause_s = time.monotonic(), _FIRST_PAUSE_S
                         frame.index += self.frames
                         self._on_frame(frame, arrived)
@@ -104,31 +100,35 @@ class Capture:
                         raise ImageError(f"data but no picture for {self._first_frame_timeout:g} s")
         finally:
             self.frames += decoder.frames
-        if is_file and decoder.faults:
-            raise ImageError("parts of the video are damaged or cut off")
+        if is_file and (fault := decoding_fault(decoder)):
+            raise ImageError(fault)
 
-    def _timely(self, container: InputContainer) -> Iterator[av.Packet[Any]]:
+    def _timely(self) -> Iterator[CodedFrame]:
         """Packets, but for the last: when a link fails, FFmpeg gives out what it held, which is old or in part."""
-        asked = time.monotonic()
-        for packet in container.demux(video_stream(container)):
-            if self._stopping.is_set():
-                return
-            if time.monotonic() - asked >= self._stall_timeout:
-                raise TimeoutError
-            if packet.size:
-                yield packet
+        with self._open() as container:
+            stream = video_stream(container)
+            track = Track.of(stream)
             asked = time.monotonic()
+            for packet in container.demux(stream):
+                if self._stopping.is_set():
+                    return
+                if time.monotonic() - asked >= self._stall_timeout:
+                    raise TimeoutError
+                if packet.size:
+                    yield CodedFrame(track, packet, packet.is_corrupt)
+                asked = time.monotonic()
 
-    def _paced(self, container: InputContainer) -> Iterable[av.Packet[Any] | None]:
-        """A file's packets, each at the time when a camera would have sent it."""
-        interval = 1 / float(video_stream(container).guessed_rate or 25)
-        due, previous = time.monotonic() - interval, None
-        for packet in read_packets(container):
-            if packet is not None and not packet.is_discard:
-                stamp = None if packet.dts is None else float(packet.dts * (packet.time_base or 0))
-                step = stamp - previous if stamp is not None and previous is not None else 0
-                due += step if 0 < step < 60 else interval  # a jump in the timestamps is no pause
-                previous = stamp
+    def _paced(self) -> Iterator[CodedFrame]:
+        """A file's frames, each at the time when a camera would have sent it."""
+        due = time.monotonic()
+        previous_s = None
+        for number, coded in enumerate(read_coded(self._spec.location)):
+            track, packet, _ = coded
+            stamp_s = None if packet.dts is None else packet.dts * track.tick_s
+            if number and not packet.is_discard:
+                step_s = 0 if stamp_s is None or previous_s is None else stamp_s - previous_s
+                due += step_s if 0 < step_s < 60 else 1 / track.rate  # a jump in the timestamps is no pause
+            previous_s = stamp_s
             if self._stopping.wait(max(0, due - time.monotonic())):
                 return
-            yield packet
+            yield coded

@@ -70,10 +70,15 @@ def check_pixels(width: int, height: int) -> None:
 def read_bytes(source: str | Path | bytes | bytearray | memoryview) -> bytes:
     if not isinstance(source, str | Path):
         return bytes(source)
+    return read_start(source, -1)
+
+
+def read_start(path: str | Path, size: int = 12) -> bytes:
     try:
-        return Path(source).read_bytes()
+        with Path(path).open("rb") as file:
+            return file.read(size)
     except OSError as error:
-        raise ImageError(f"cannot read {source}: {error.strerror}") from error
+        raise ImageError(f"cannot read {path}: {error.strerror}") from error
 
 
 def read_image(source: str | Path | bytes) -> Pixels:
@@ -113,17 +118,16 @@ def _is_mjpeg(data: bytes, header: Header, start: int) -> bool:
 
 def read_pages(path: str | Path) -> Iterator[Pixels] | None:
     """Each picture of a TIFF, or of a PNG or WebP that may be animated. None for a file of another kind."""
-    with Path(path).open("rb") as file:
-        start = file.read(12)
+    start = read_start(path)
     if start.startswith(_TIFF_SIGNATURES):
-        return _tiff_pages(read_bytes(path))
+        return _tiff_pages(path)
     if start.startswith(b"\x89PNG") or start.endswith(b"WEBP"):
-        return _animation_frames(read_bytes(path))
+        return _animation_frames(path)
     return None
 
 
-def _animation_frames(data: bytes) -> Iterator[Pixels]:
-    image = _open(io.BytesIO(data))
+def _animation_frames(path: str | Path) -> Iterator[Pixels]:
+    image = _open(io.BytesIO(read_bytes(path)))
     check_pixels(*image.size)
     try:
         for frame in ImageSequence.Iterator(image):
@@ -132,9 +136,10 @@ def _animation_frames(data: bytes) -> Iterator[Pixels]:
         raise ImageError(f"the {image.format} file is cut off or damaged: {error}") from error
 
 
-def _tiff_pages(data: bytes) -> Iterator[Pixels]:
+def _tiff_pages(source: str | Path | bytes) -> Iterator[Pixels]:
     from uavdet.media import tiff  # tifffile is slow to import
 
+    data = read_bytes(source)
     with tiff.open_pages(io.BytesIO(data)) as pages:
         for page in pages:
             header = _tiff_header(page)

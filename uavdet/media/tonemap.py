@@ -45,7 +45,7 @@ def _to_levels(values: Values, known: Mask, *, is_16_bit: bool) -> None:
     sampled = _sample(values, known)
     first, middle, third = map(float, np.quantile(_without_fill(sampled), [0.25, 0.5, 0.75], method="nearest"))
     values[~known] = middle
-    smooth = cv2.medianBlur(values, 3).reshape(values.shape)  # without the stuck pixels of a thermal sensor
+    smooth = np.asarray(cv2.medianBlur(values, 3), np.float32).reshape(values.shape)  # without stuck pixels
     noise_reach = _NOISE_REACH * float(np.median(np.abs(sampled - _sample(smooth, known))))
     reach = max(_REACH * (third - first), noise_reach)
     floor, ceiling = first - reach, third + reach
@@ -62,7 +62,7 @@ def _to_levels(values: Values, known: Mask, *, is_16_bit: bool) -> None:
         _stretch(values, *_extremes(values, inside, middle))
         return
 
-    weights = _nearness(outliers.any(2))
+    weights = _nearness(np.asarray(outliers.any(2)))
     near = weights > 0
     compressed = _compress(values[near], values[outliers], _extremes(values, inside, middle), reach, known.sum())
     low, high = _extremes(values, inside & (weights < 1)[..., None], middle)
@@ -122,7 +122,7 @@ def _compress(values: Values, outliers: Values, scene: tuple[float, float], reac
     hot, hot_levels = _tail(outliers[outliers > high] - high, length, spare, pixels)
     knots = np.concatenate([low - cold[::-1], high + hot])
     levels = np.concatenate([low - cold_levels[::-1], high + hot_levels]) - (low - cold_levels[-1])
-    return np.interp(values, knots, levels * 255 / levels[-1]).astype(np.float32)
+    return np.asarray(np.interp(values, knots, levels * 255 / levels[-1]), np.float32)
 
 
 def _tail(distances: Values, length: float, spare: float, pixels: int) -> tuple[NDArray[Any], NDArray[Any]]:

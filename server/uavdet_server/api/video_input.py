@@ -9,14 +9,15 @@ import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import av
-from av.video.stream import VideoStream
 
 from uavdet.errors import ImageError, LimitError, UavdetError
-from uavdet.media.backlog import LIVE_OPTIONS, Arrival, Backlog, stamped
-from uavdet.media.decoder import Decoder, Frame, open_container, video_stream
+from uavdet.media.backlog import Backlog
+from uavdet.media.decoder import Decoder, Frame
+from uavdet.media.demux import LIVE_OPTIONS, CodedFrame, demux_bytes
 from uavdet.media.images import MAX_BYTES
 from uavdet_server.errors import BusyError
 from uavdet_server.feeds.mailbox import on_loop
@@ -26,8 +27,6 @@ from uavdet_server.scheduling.memory import MIB, VIDEO_BYTES_A_PIXEL, Budget, ma
 
 _CODECS = ("h264", "hevc", "mpeg2video", "mpeg4")
 _SILENCE_S = 5
-# With the format forced and no protocol allowed, nothing in the bytes can name a file or URL to open.
-_OPTIONS = LIVE_OPTIONS | {"probesize": "32", "protocol_whitelist": "none"}
 
 
 class VideoInput:
@@ -93,8 +92,7 @@ class VideoInput:
     def _run(self) -> None:
         error: UavdetError | None = ImageError(f"no picture could be decoded: is this {self._format}, with a keyframe?")
         try:
-            with open_container(self, _OPTIONS, format=self._format) as container:
-                self._decode_stream(video_stream(container))
+            self._decode_stream()
             error = None if self._had_picture else error
         except (LimitError, BusyError) as refusal:
             error = type(refusal)(str(refusal))
@@ -110,40 +108,43 @@ class VideoInput:
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self.done.set_result, error)
 
-    def _decode_stream(self, stream: VideoStream) -> None:
-        if stream.codec_context.name not in _CODECS:
-            raise LimitError(f"the stream holds {stream.codec_context.name}, not one of {', '.join(_CODECS)}")
-        decoder = Decoder(stream, max_video_pixels(self._memory))
+    def _decode_stream(self) -> None:
+        decoder = Decoder(max_video_pixels(self._memory))
         if not self._live:
-            self._decode(decoder, stamped(self._packets(stream)))
+            decoded = ((decoder.decode(coded), time.monotonic()) for coded in chain(self._coded(), [None]))
+            self._offer_all(decoder, decoded)
             return
-        with Backlog(self._packets(stream)) as backlog:
+        with Backlog(self._coded(), decoder) as backlog:
             try:
-                self._decode(decoder, backlog)
+                self._offer_all(decoder, backlog)
             finally:
                 with suppress(OSError):
                     self._outlet.shutdown(socket.SHUT_RDWR)  # ends the read that the backlog waits in
 
-    def _packets(self, stream: VideoStream) -> Iterator[av.Packet[Any] | None]:
-        for packet in stream.container.demux(stream):  # type: ignore[attr-defined]
+    def _coded(self) -> Iterator[CodedFrame]:
+        track = None
+        for coded in demux_bytes(self.read, self._format, LIVE_OPTIONS):
             if self._unframed_bytes > MAX_BYTES:
                 return
-            if packet.size:
-                self._unframed_bytes = 0
-                yield packet
-        yield None
+            if coded.track is not track:
+                track = coded.track
+                if track.context.name not in _CODECS:
+                    raise LimitError(f"the stream holds {track.context.name}, not one of {', '.join(_CODECS)}")
+                if track.others:
+                    self._warn(f"other video is not looked at: {', '.join(track.others)}")
+            self._unframed_bytes = 0
+            yield coded
 
-    def _decode(self, decoder: Decoder, arrivals: Iterable[Arrival]) -> None:
-        for packet, arrived, skipped in arrivals:
+    def _offer_all(self, decoder: Decoder, decoded: Iterable[tuple[Iterable[Frame], float]]) -> None:
+        was_damaged = False
+        for frames, arrived in decoded:
             if self._closed:
                 return
-            if skipped:
-                decoder.skip(skipped)
-            faults = decoder.faults
-            for frame in decoder.decode(packet):
+            for frame in frames:
+                if frame.damaged and not was_damaged:
+                    self._warn("the video is damaged here: results are marked until the picture is whole again")
+                was_damaged = frame.damaged
                 self._offer(frame, arrived)
-            if decoder.faults > faults and self._had_picture:
-                self._warn("the video is damaged here: frames are dropped up to the next keyframe")
         self.frames = decoder.frames
 
     def _offer(self, frame: Frame, arrived: float) -> None:
@@ -153,5 +154,5 @@ class VideoInput:
                 raise BusyError("the server's memory for video is in use: see --max-video-mb")
             self._reserved += more
         self._had_picture, self._silence_s = True, 0
-        offer = self._on_frame(FrameInfo(frame.index, arrived, frame.time_s), lambda: frame.pixels)
+        offer = self._on_frame(FrameInfo(frame.index, arrived, frame.time_s, frame.damaged), lambda: frame.pixels)
         asyncio.run_coroutine_threadsafe(offer, self._loop).result()

@@ -184,7 +184,7 @@ class Source:
             self._in_flight += 1
             self._after_results = None
             self._change("live", None)
-        frame = FrameInfo(picture.index, arrived, picture.time_s)
+        frame = FrameInfo(picture.index, arrived, picture.time_s, picture.damaged)
         upright = _rotated(picture, self._rotate)
         self._lane.submit(frame, upright).add_done_callback(partial(self._on_done, frame, upright))
 

@@ -1,0 +1,173 @@
+"""Watches MPEG-TS bytes on their way to FFmpeg, for two things that FFmpeg does not tell.
+
+It does not follow video that moves to another PID or codec, so the bytes are split there into parts, to be opened one
+after another. And it misses the loss of whole frames, and blames other losses on the frame before.
+"""
+
+import zlib
+from collections import deque
+from collections.abc import Callable
+
+PACKET_BYTES = 188
+
+_SYNC = 0x47
+_STRIDES = (188, 192, 204)  # plain, Blu-ray and AVCHD, DVB with parity
+_VIDEO_TYPES = (0x01, 0x02, 0x10, 0x1B, 0x24)  # MPEG-1, 2 and 4, H.264, HEVC
+_PAT, _PMT = 0, 2  # table ids
+_READ_BYTES = 2**16
+_MAX_HELD_BYTES = 2**19
+_REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+
+
+class TransportStream:
+    """A file object for FFmpeg that gives one part, and then its end. `read` gives bytes, cut anywhere."""
+
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self._read = read
+        self._input = b""
+        self._at = 0
+        self._stride = 0  # 0 while out of step
+        self._ended = False
+        self._pat = b""
+        self._begin_part()
+
+    def _begin_part(self) -> None:
+        self._output = bytearray()
+        self._given = 0
+        self._changed = False
+        self._holding = True  # until the tables have come, which must go first for FFmpeg to count every frame
+        self._programs: dict[int, list[tuple[int, int]]] = {}  # the type and PID of each one's video
+        self._counters: dict[int, int] = {}
+        self._frame_starts: dict[int, int] = {}
+        self._losses: deque[tuple[int, int]] = deque(maxlen=4096)  # a PID, and where its damaged frame starts
+        self._restarting = False
+
+    def next_part(self) -> bool:
+        """Go on to the part after a change, if the last one ended with one."""
+        if not self._changed:
+            return False
+        self._begin_part()
+        return True
+
+    def lost_data(self, pid: int, position: int) -> bool:
+        """Whether data is missing from the frame that starts at `position`, or since the last one asked about."""
+        lost = False
+        while self._losses and (self._losses[0][0] != pid or self._losses[0][1] <= position):
+            lost |= self._losses.popleft()[0] == pid
+        return lost
+
+    def read(self, size: int) -> bytes:
+        while (self._holding or not self._output) and not self._changed:
+            if not self._scan() and not self._fill():
+                break
+        data = bytes(self._output[:size])
+        del self._output[:size]
+        self._given += len(data)
+        return data
+
+    def _fill(self) -> bool:
+        data = b"" if self._ended else self._read(_READ_BYTES)
+        if not data:
+            if not self._ended and self._stride and self._at < len(self._input):  # cut off within a packet
+                self._losses.extend(self._frame_starts.items())
+            self._ended = True
+            return False
+        used = min(self._at, len(self._input))
+        self._input = self._input[used:] + data
+        self._at -= used
+        return True
+
+    def _scan(self) -> bool:
+        """Take the whole packets that have come. False if there were none."""
+        taken = False
+        while self._at + PACKET_BYTES <= len(self._input):
+            if not (self._stride and self._input[self._at] == _SYNC) and not self._find_step():
+                break
+            self._take(self._input[self._at : self._at + PACKET_BYTES])
+            if self._changed:
+                return True
+            self._at += self._stride
+            taken = True
+        return taken
+
+    def _find_step(self) -> bool:
+        data = self._input
+        self._stride = 0
+        while self._at + 2 * _STRIDES[-1] < len(data):
+            for stride in _STRIDES:
+                if data[self._at] == data[self._at + stride] == data[self._at + 2 * stride] == _SYNC:
+                    self._stride = stride
+                    return True
+            following = data.find(_SYNC, self._at + 1)
+            self._at = following if following >= 0 else len(data)
+        return False
+
+    def _take(self, packet: bytes) -> None:
+        pid = _pid(packet[1:3])
+        if packet[1] & 0x80:  # the receiver marked it as broken
+            return
+        payload = b""
+        if packet[1] & 0x40:  # a table or a frame starts here
+            payload = packet[5 + packet[4] :] if packet[3] & 0x20 else packet[4:]
+        is_frame = payload.startswith(b"\0\0\1") and b"\xe0" <= payload[3:4] <= b"\xef"
+        if payload and not is_frame and self._read_table(packet, payload[1 + payload[0] :]):
+            return
+        if packet[3] & 0x10 and (is_frame or pid in self._frame_starts):
+            self._count(packet, pid, is_frame)
+        self._output += packet
+        self._holding &= len(self._output) < _MAX_HELD_BYTES
+
+    def _count(self, packet: bytes, pid: int, is_frame: bool) -> None:
+        counter = packet[3] & 0x0F
+        if pid in self._counters and counter != (self._counters[pid] + 1) % 16:
+            announced = packet[3] & 0x20 and packet[4] and packet[5] & 0x80
+            joined = is_frame and self._restarting and counter <= 1  # as where two recordings were put end to end
+            if not announced and not joined:
+                self._losses.append((pid, self._frame_starts[pid]))
+        self._counters[pid] = counter
+        self._restarting = False
+        if is_frame:
+            self._frame_starts[pid] = self._given + len(self._output)
+
+    def _read_table(self, packet: bytes, section: bytes) -> bool:
+        """True if the packet has been dealt with."""
+        section = section[: 3 + (int.from_bytes(section[1:3], "big") & 0x0FFF)]
+        if len(section) < 12 or section[0] not in (_PAT, _PMT) or not _has_right_crc(section):
+            return False
+        if section[0] == _PAT:
+            numbers = {int.from_bytes(section[at : at + 2], "big") for at in range(8, len(section) - 4, 4)}
+            self._changed = bool(self._programs) and numbers.isdisjoint(self._programs)
+            self._restarting = packet[3] & 0x0F <= 1
+            self._pat = packet
+            return self._changed
+        video = _video_streams(section)
+        self._changed = self._programs.setdefault(int.from_bytes(section[3:5], "big"), video) != video
+        if self._changed or not (self._holding and self._pat and video):
+            return self._changed
+        self._put_first(self._pat + packet)
+        return True
+
+    def _put_first(self, tables: bytes) -> None:
+        self._output[:0] = tables
+        self._frame_starts = {pid: start + len(tables) for pid, start in self._frame_starts.items()}
+        self._losses = deque(((pid, start + len(tables)) for pid, start in self._losses), self._losses.maxlen)
+        self._holding = False
+
+
+def _pid(field: bytes) -> int:
+    return int.from_bytes(field, "big") & 0x1FFF
+
+
+def _has_right_crc(section: bytes) -> bool:
+    """MPEG's CRC is zlib's with the bits in the other order."""
+    return zlib.crc32(section.translate(_REVERSED_BITS)) == 0xFFFFFFFF
+
+
+def _video_streams(pmt: bytes) -> list[tuple[int, int]]:
+    streams = []
+    at = 12 + (int.from_bytes(pmt[10:12], "big") & 0x0FFF)
+    while at + 5 <= len(pmt) - 4:
+        if pmt[at] in _VIDEO_TYPES:
+            streams.append((pmt[at], _pid(pmt[at + 1 : at + 3])))
+        at += 5 + (int.from_bytes(pmt[at + 3 : at + 5], "big") & 0x0FFF)
+    return streams

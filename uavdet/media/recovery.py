@@ -1,0 +1,116 @@
+"""Judges each decoded picture: whole, damaged, or made from a reference that never came.
+
+Damage spreads to the pictures that are predicted from it. It ends at a keyframe, or after a whole cycle of
+intra-refresh between two recovery points, which FFmpeg flags as keyframes. A cycle that only headers mark, as x265's,
+gives a picture but promises no exact one.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import av
+import numpy as np
+from av.video.frame import PictureType
+
+from uavdet.media.demux import CodedFrame
+
+_SHORTEST_CYCLE = 4  # frames; headers that come more often mark no cycle of refresh
+_GREY_SHARE = 0.25  # FFmpeg puts mid-grey in the place of a missing reference
+
+
+class Quality(Enum):
+    WHOLE = auto()
+    DAMAGED = auto()
+    UNREFERENCED = auto()
+
+
+@dataclass(frozen=True)
+class Position:
+    """A frame's place in decoding order."""
+
+    serial: int
+    is_keyframe: bool
+    previous_keyframe: int  # the serial of the last keyframe but one: a whole cycle of refresh has passed since
+    cycles: int  # of refresh, begun and ended since decoding started
+
+
+class Recovery:
+    """Follows one run of decoding, from the frame at which it started."""
+
+    def __init__(self, first: CodedFrame) -> None:
+        self._is_hevc = first.track.context.name == "hevc"
+        self._started_at_keyframe = first.packet.is_keyframe
+        self._keyframes = deque([0, 0], maxlen=2)
+        self._cycle_start: int | None = None
+        self._cycles = 0
+        self._damage: deque[int] = deque(maxlen=64)
+        self._whole_from = 0
+        self._usual_grey = 0.0
+        self._previous: av.VideoFrame | None = None
+        self.has_reference = False
+
+    def note_frame(self, serial: int, coded: CodedFrame) -> Position:
+        """Call in decoding order."""
+        is_keyframe = coded.packet.is_keyframe
+        if is_keyframe:
+            self._keyframes.append(serial)
+        if self._cycle_start is None:
+            self._cycle_start = serial
+        elif not self.has_reference and serial - self._cycle_start >= _SHORTEST_CYCLE and coded.is_entry:
+            self._cycle_start = serial
+            self._cycles += 1
+        if coded.damaged:
+            self.note_damage(serial)
+        return Position(serial, is_keyframe, self._keyframes[0], self._cycles)
+
+    def note_damage(self, serial: int) -> None:
+        self._damage.append(serial)
+
+    def judge(self, picture: av.VideoFrame, position: Position) -> Quality:
+        """Call in display order."""
+        is_intra = position.is_keyframe and picture.pict_type == PictureType.I
+        self._whole_from = max(self._whole_from, position.serial if is_intra else position.previous_keyframe)
+        self.has_reference = self.has_reference or is_intra or self._is_refreshed(picture, position)
+        if not self.has_reference:
+            return Quality.UNREFERENCED
+        if picture.is_corrupt:
+            self.note_damage(position.serial)
+
+        is_damaged = any(self._whole_from <= serial <= position.serial for serial in self._damage)
+        if self._is_hevc and not self._check_hevc(picture, is_damaged):
+            return Quality.UNREFERENCED
+        return Quality.DAMAGED if is_damaged else Quality.WHOLE
+
+    def _check_hevc(self, picture: av.VideoFrame, is_damaged: bool) -> bool:
+        """False for a picture that was predicted from a lost frame. FFmpeg's HEVC decoder conceals nothing."""
+        grey = _grey_share(picture)
+        if is_damaged and self._previous and grey > self._usual_grey + _GREY_SHARE:
+            _overwrite(picture, self._previous)
+            return False
+        if not is_damaged or not self._previous:
+            self._usual_grey = grey
+        self._previous = picture
+        return True
+
+    def _is_refreshed(self, picture: av.VideoFrame, position: Position) -> bool:
+        if self._started_at_keyframe:  # FFmpeg follows recovery points, and flags the pictures before their end
+            return not picture.is_corrupt or position.cycles > 0
+        return position.cycles > 0 and _grey_share(picture) < _GREY_SHARE
+
+
+def _grey_share(picture: av.VideoFrame) -> float:
+    plane: Any = picture.planes[0]
+    bits = picture.format.components[0].bits
+    luma: Any = np.frombuffer(plane, np.uint8 if bits <= 8 else np.uint16).reshape(plane.height, -1)
+    levels = luma[::8, : plane.width : 8] >> max(0, bits - 8)
+    return float(np.mean((levels >= 127) & (levels <= 129)))
+
+
+def _overwrite(picture: av.VideoFrame, source: av.VideoFrame) -> None:
+    """The decoder predicts from this same memory, so the next pictures build on `source` in place of grey."""
+    if (picture.width, picture.height, picture.format.name) == (source.width, source.height, source.format.name):
+        for plane, source_plane in zip(picture.planes, source.planes, strict=True):
+            if plane.buffer_size == source_plane.buffer_size:
+                plane.update(bytes(source_plane))
