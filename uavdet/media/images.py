@@ -36,7 +36,16 @@ _READERS: dict[tuple[bytes, ...], type[ImageFile.ImageFile]] = {
 }
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MAX_TIFF_BYTES_A_PIXEL = 32  # eight bands of floats
-_PILLOW_FAILURES = (OSError, SyntaxError, ValueError, EOFError, TypeError, struct.error, DecompressionBombError)
+_PILLOW_FAILURES = (
+    OSError,
+    SyntaxError,
+    ValueError,
+    EOFError,
+    IndexError,
+    TypeError,
+    struct.error,
+    DecompressionBombError,
+)
 _PAST_LIMIT = f"past the limit of {MAX_PIXELS // 10**6} megapixels"
 _JPEG_LOST_DATA = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")  # libjpeg would paint it grey
 
