@@ -72,7 +72,7 @@ def align(first: Features, second: Features, side: int) -> Alignment | None:
     return Alignment(homography, shared[:: max(len(shared) // _POINTS_KEPT, 1)].copy(), len(shared))
 
 
-def transfer(homography: Matrix, points: NDArray[np.floating]) -> Matrix:
+def transfer(homography: NDArray[np.floating], points: NDArray[np.floating]) -> Matrix:
     """N x 2 points in the other photo. Those behind its camera are NaN."""
     moved = np.column_stack([points, np.ones(len(points))]) @ homography.T
     return np.asarray(moved[:, :2] / np.where(moved[:, 2:] > 0, moved[:, 2:], np.nan), np.float64)

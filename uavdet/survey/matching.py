@@ -36,7 +36,7 @@ def compare(first: PlacedPhoto, second: PlacedPhoto, homography: Matrix | None) 
 def _by_texture(first: PlacedPhoto, second: PlacedPhoto, homography: Matrix) -> Overlap:
     forward = transfer(homography, first.centres)
     backward = transfer(np.linalg.inv(homography), second.centres)
-    scales = np.linalg.norm(transfer(homography, first.centres + np.array([1, 0])) - forward, axis=1)
+    scales = np.linalg.norm(transfer(homography, first.centres + np.array([1.0, 0.0])) - forward, axis=1)
     lengths = np.maximum((first.lengths * scales)[:, None], second.lengths)
     distances = np.linalg.norm(forward[:, None] - second.centres, axis=2)
     costs = _costs(first, second, distances, lengths, _PARALLAX * second.side)
