@@ -52,3 +52,14 @@ def load_widened(graph: bytes) -> onnx.ModelProto:
         tensor.CopyFrom(numpy_helper.from_array(wide, name.removesuffix(_STORED)))
     replace_nodes(model.graph, [node for node in model.graph.node if stored.keys().isdisjoint(node.input)])
     return model
+
+
+def read_shapes_after_cast(model: onnx.ModelProto) -> None:
+    """TensorRT lets a uint8 input feed only a Cast. Files from uavdet 0.1.0 also take its Shape."""
+    [images] = model.graph.input
+    [cast] = [node for node in model.graph.node if node.op_type == "Cast" and node.input[0] == images.name]
+    others = [node for node in model.graph.node if node is not cast]
+    for node in others:
+        if node.op_type == "Shape" and node.input[0] == images.name:
+            node.input[0] = cast.output[0]
+    replace_nodes(model.graph, [cast, *others])

@@ -28,7 +28,7 @@ class ServedNetwork(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         x = (images.to(next(self.parameters()).dtype) * (1 / 255)).permute(0, 3, 1, 2)
-        boxes, scores = self.head(self.neck(self.backbone(x)), images.shape[1], images.shape[2])
+        boxes, scores = self.head(self.neck(self.backbone(x)), x.shape[2], x.shape[3])  # uint8 may feed only a Cast
         return boxes, scores
 
 
