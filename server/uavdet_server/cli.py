@@ -12,6 +12,8 @@ from uavdet.errors import ImageError, OptionError
 from uavdet.media.video import read_info
 from uavdet_server.settings import Settings, read_settings
 
+log = logging.getLogger("uavdet_server")
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     return run_command(lambda: _serve(sys.argv[1:] if argv is None else argv))
@@ -37,7 +39,9 @@ def _serve(argv: Sequence[str]) -> int:
             server.run([listener])
         finally:
             ended = service.close()
-        if not ended:  # a thread is stuck in a driver or a read, and tearing its library down under it would crash
+        if service.needs_restart:
+            log.error("Exiting, as detection does not recover: %s", service.scheduler.fault)
+        if service.needs_restart or not ended:  # tearing down a failed library, or one under a stuck thread, may crash
             os._exit(1 if service.scheduler.fault else 0)
     return 0
 

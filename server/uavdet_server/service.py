@@ -15,6 +15,8 @@ from uavdet_server.scheduling.memory import MIB, Budget, max_video_pixels
 from uavdet_server.scheduling.scheduler import Scheduler
 from uavdet_server.settings import Settings
 
+MAX_FAILED_PROBES = 20  # in a row: 10 s. After some CUDA errors, only a new process can use the GPU
+
 
 class Service:
     def __init__(self, models: Models, settings: Settings) -> None:
@@ -35,6 +37,7 @@ class Service:
             spec.name: Source(spec, models, self.scheduler, metrics, settings, max_pixels) for spec in settings.source
         }
         self._probes: list[Future[Detections]] = []
+        self._probes_sent = 0
         metrics.gauge("healthy", "1 while detection works.", lambda: self.scheduler.fault is None)
         metrics.gauge("queue_depth", "Images that wait to be decoded.", lambda: self.scheduler.waiting)
         metrics.gauge("decode_bytes", "Memory set aside for decodes under way.", lambda: self.scheduler.memory_used)
@@ -50,6 +53,7 @@ class Service:
         for source in self.sources.values():
             source.check_for_stall()
         if self.scheduler.fault is None:
+            self._probes_sent = 0
             return True
         self.scheduler.answer_if_hung()
         if all(probe.done() for probe in self._probes):  # a server that is not ready gets no requests to recover on
@@ -57,7 +61,12 @@ class Service:
                 self.scheduler.submit(Lane(detector), lambda: np.zeros((64, 64, 3), np.uint8), Options(tile="off"))
                 for detector in self.scheduler.failed
             ]
+            self._probes_sent += 1
         return False
+
+    @property
+    def needs_restart(self) -> bool:
+        return self._probes_sent > MAX_FAILED_PROBES
 
     async def drain(self) -> None:
         """Take no new frames. Streams answer those that they hold, then close."""

@@ -15,6 +15,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from uavdet.errors import UavdetError
 from uavdet.media.images import MAX_BYTES
+from uavdet.systemd import notify_systemd
 from uavdet_server.api.app import create_app
 from uavdet_server.service import Service
 
@@ -48,12 +49,6 @@ def bind(host: str, port: int) -> socket.socket:
             raise UavdetError(f"Port {port} is in use. Stop what holds it, or choose another with --port.") from error
         raise UavdetError(f"Cannot listen on {host}, port {port}: {error.strerror}. See --host and --port.") from error
     return listener
-
-
-def notify_systemd(state: str) -> None:
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
-            channel.sendto(state.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)
 
 
 class Server(uvicorn.Server):
@@ -90,7 +85,7 @@ class Server(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         if counter % 5 == 0 and self._service.check_health():  # ticks are 0.1 s apart
             notify_systemd("WATCHDOG=1")
-        return await super().on_tick(counter)
+        return self._service.needs_restart or await super().on_tick(counter)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """uvicorn's own raises the signal again afterwards, which would make a clean stop look like a crash."""
