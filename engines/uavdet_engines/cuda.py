@@ -1,13 +1,15 @@
 """Device memory, streams, kernels and graphs on the first GPU's primary context.
 
-pycuda does all it can, and only here. cuda-bindings adds graph capture, and a context for other threads.
+pycuda does all it can, and only here. cuda-bindings adds graph capture, a context for other threads, and NVRTC,
+which compiles the kernels at start-up so that no binary has to be shipped.
 """
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,8 +35,8 @@ def _drivers() -> tuple[Any, Any]:
         import pycuda.driver as pycuda
         from cuda.bindings import driver
     except ImportError as error:
-        mend = INSTALL if isinstance(error, ModuleNotFoundError) else "Are NVIDIA's driver and CUDA toolkit installed?"
-        raise UnavailableError(f"CUDA cannot be used: {error}. {mend}") from error
+        fix = INSTALL if isinstance(error, ModuleNotFoundError) else "Are NVIDIA's driver and CUDA toolkit installed?"
+        raise UnavailableError(f"CUDA cannot be used: {error}. {fix}") from error
     try:
         pycuda.init()
         pycuda.Device(0)
@@ -55,6 +57,28 @@ def unwrap(result: tuple[Any, ...]) -> Any:
     if int(status):
         raise EngineError(f"CUDA failed: {status.name}")
     return values[0] if values else None
+
+
+def compile_cubin(source: str, capability: tuple[int, int]) -> bytes:
+    """Machine code for one GPU. Unlike PTX, it loads on a driver that is older than the compiler."""
+    from cuda.bindings import nvrtc
+
+    try:
+        program = unwrap(nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], []))
+    except RuntimeError as error:  # the library loads on first use
+        raise UnavailableError(f"NVRTC is missing. {INSTALL}") from error
+    try:
+        target = "sm_{}{}".format(*capability)
+        [status] = nvrtc.nvrtcCompileProgram(program, 1, [f"--gpu-architecture={target}".encode()])
+        if int(status):
+            log = bytearray(unwrap(nvrtc.nvrtcGetProgramLogSize(program)))
+            nvrtc.nvrtcGetProgramLog(program, log)
+            raise EngineError(f"The kernels do not compile for {target}: {log[:-1].decode(errors='replace')}")
+        cubin = bytearray(unwrap(nvrtc.nvrtcGetCUBINSize(program)))
+        unwrap(nvrtc.nvrtcGetCUBIN(program, cubin))
+        return bytes(cubin)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
 
 
 class Buffer:
@@ -133,8 +157,11 @@ class Gpu:
     def checked(self) -> Iterator[None]:
         try:
             yield
-        except self._pycuda.Error as error:
-            raise EngineError(f"CUDA failed: {error}") from error
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # their buffers cannot be freed once this is closed
+            if isinstance(error, self._pycuda.Error):
+                raise EngineError(f"CUDA failed: {error}") from error
+            raise
 
     def allocate(self, nbytes: int) -> Buffer:
         """Zeroed device memory."""
@@ -163,13 +190,12 @@ class Gpu:
 
     def load(self, source: str, signatures: dict[str, str]) -> dict[str, Launch]:
         """Compile kernels for this GPU. `signatures` gives each one's argument types, as `struct` writes them."""
-        from uavdet_engines.nvrtc import compile_cubin
-
         module = self._pycuda.module_from_buffer(compile_cubin(source, self.capability))
-        return {name: self._launcher(module.get_function(name).prepare(types)) for name, types in signatures.items()}
+        functions = {name: module.get_function(name).prepare(types) for name, types in signatures.items()}
+        return {name: partial(self._launch, function) for name, function in functions.items()}
 
-    def _launcher(self, function: Any) -> Launch:
-        return lambda grid, block, *arguments: function.prepared_async_call(grid, block, self._stream, *arguments)
+    def _launch(self, function: Any, grid: Shape, block: Shape, *arguments: int) -> None:
+        function.prepared_async_call(grid, block, self._stream, *arguments)
 
     def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
         """Record what `enqueue` puts on the stream. It must have run once, and use fixed addresses."""

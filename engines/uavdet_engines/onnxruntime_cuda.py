@@ -6,21 +6,18 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
-import onnxruntime
-from onnxruntime.capi.onnxruntime_pybind11_state import EPFail
 
-from uavdet_engines import onnxruntime_cpu
 from uavdet_engines.errors import EngineError, UnavailableError
 from uavdet_engines.network import Shape
+from uavdet_engines.onnxruntime_cpu import failures, load_onnxruntime
 
 PROVIDER, DEVICE = "CUDAExecutionProvider", "cuda"
 # The two packages share one folder, so both go before either is installed.
 INSTALL = 'Run: pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
-FAILURES = (*onnxruntime_cpu.FAILURES, EPFail, RuntimeError)
 
 
 def require_provider() -> None:
-    if PROVIDER not in onnxruntime.get_available_providers():
+    if PROVIDER not in load_onnxruntime().get_available_providers():
         raise UnavailableError(f"This ONNX Runtime has no CUDA provider. {INSTALL}")
 
 
@@ -29,6 +26,7 @@ class OnnxRuntimeCudaNetwork:
 
     def __init__(self, graph: bytes) -> None:
         require_provider()
+        onnxruntime = load_onnxruntime()
         if hasattr(onnxruntime, "preload_dlls"):  # from 1.21: finds CUDA and cuDNN in their wheels
             with redirect_stdout(sys.stderr):
                 onnxruntime.preload_dlls()
@@ -67,6 +65,7 @@ class OnnxRuntimeCudaNetwork:
 
 
 def _open_session(graph: bytes, stream: int | None) -> Any:
+    onnxruntime = load_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # failures are raised
     options.intra_op_num_threads = 1
@@ -75,7 +74,7 @@ def _open_session(graph: bytes, stream: int | None) -> Any:
         settings["user_compute_stream"] = str(stream)
     try:
         session = onnxruntime.InferenceSession(graph, options, [(PROVIDER, settings)], enable_fallback=False)
-    except FAILURES as error:
+    except _failures() as error:
         raise EngineError(f"ONNX Runtime cannot load the model on CUDA: {_first_line(error)}") from error
     if PROVIDER not in session.get_providers():  # it only logs a provider that fails to load, and takes the CPU
         raise UnavailableError(f"ONNX Runtime's CUDA provider does not load: CUDA or cuDNN is missing. {INSTALL}")
@@ -86,8 +85,12 @@ def _open_session(graph: bytes, stream: int | None) -> Any:
 def _checked(run: Callable[..., Any], *arguments: object) -> Any:
     try:
         return run(*arguments)
-    except FAILURES as error:
+    except _failures() as error:
         raise EngineError(f"ONNX Runtime failed on CUDA: {_first_line(error)}") from error
+
+
+def _failures() -> tuple[type[Exception], ...]:
+    return (*failures(), RuntimeError)
 
 
 def _first_line(error: Exception) -> str:

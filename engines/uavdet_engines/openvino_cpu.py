@@ -19,7 +19,7 @@ sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
 import openvino  # noqa: E402
 
 FIXED_SHAPES = 4  # each holds its own activations
-RUNS_TO_EARN_A_PLACE = 100  # by then, the flexible form has lost about the time that compiling takes
+RUNS_BEFORE_COMPILING = 100  # by then, the flexible form has lost about the time that compiling takes
 
 
 class OpenVinoNetwork:
@@ -53,7 +53,7 @@ class OpenVinoNetwork:
     def _request(self, shape: Shape) -> Any:
         if shape not in self._fixed and len(self._fixed) == FIXED_SHAPES:
             self._flexible_runs[shape] += 1
-            if self._flexible_runs[shape] < RUNS_TO_EARN_A_PLACE:
+            if self._flexible_runs[shape] < RUNS_BEFORE_COMPILING:
                 self._flexible = self._flexible or self._compile(None).create_infer_request()
                 return self._flexible
             del self._flexible_runs[shape], self._fixed[next(iter(self._fixed))]
@@ -63,7 +63,7 @@ class OpenVinoNetwork:
     def _compile(self, shape: Shape | None) -> Any:
         store = self._cache(repr((self._identity, shape))) if self._cache else None
         if saved := store and store.load():
-            with suppress(RuntimeError):  # damaged: it is made again
+            with suppress(RuntimeError):  # if it is refused, it is compiled again
                 return self._core.import_model(saved, "CPU", self._config)
         model = self._core.read_model(self._graph)
         if shape:

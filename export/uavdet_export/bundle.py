@@ -7,7 +7,9 @@ import argparse
 from pathlib import Path
 
 from uavdet.artifacts.catalog import WEIGHTS
+from uavdet.artifacts.stamps import stamped
 from uavdet.backends.model_source import with_manifest
+from uavdet.backends.tensorrt.build import sizes_for
 from uavdet.files import write_atomically
 from uavdet.geometry import Framing
 from uavdet.models import checkpoint
@@ -24,10 +26,11 @@ def bundle(source: Path, name: str, calibration: Path, out: Path) -> None:
     checkpoint.save(out / f"{name}.safetensors", network, manifest.model_copy(update={"name": name}), half=True)
     network, manifest = checkpoint.load(out / f"{name}.safetensors")
     graph = to_onnx(network, manifest)
-    int8 = to_int8(graph, images.canvases(Framing.of(manifest.input_size, manifest.size_multiple)))
-    stamped = manifest.model_copy(update={"precision": "int8"})
-    write_atomically(out / f"{name}.onnx", store_weights_in_half(graph))
-    write_atomically(out / f"{name}.int8.onnx", with_manifest(int8, stamped))
+    framing = Framing.of(manifest.input_size, manifest.size_multiple)
+    int8 = to_int8(graph, images.canvases(framing))
+    int8_manifest = manifest.model_copy(update={"precision": "int8"})
+    write_atomically(out / f"{name}.onnx", stamped(store_weights_in_half(graph), sizes_for(framing)))
+    write_atomically(out / f"{name}.int8.onnx", with_manifest(int8, int8_manifest))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from uavdet.artifacts.catalog import bundled_names
 from uavdet.artifacts.manifest import Manifest, Precision
-from uavdet.artifacts.parity import Run, compare_graphs, compare_stages
+from uavdet.artifacts.parity import Run, compare_graphs, compare_stages, reference_network
+from uavdet.artifacts.stamps import probes_of, stamped
 from uavdet.backends.model_source import ModelSource, with_manifest
 from uavdet.backends.tensorrt.build import Recipe, batch_for, build_engine, engine_form, sizes_for
 from uavdet.backends.tensorrt.file import EngineFile, Origin, record_path
@@ -22,7 +23,6 @@ from uavdet.files import write_atomically
 from uavdet.geometry import Framing, Size
 from uavdet_engines import cuda
 from uavdet_engines.errors import UnavailableError
-from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
 from uavdet_engines.tensorrt import api as tensorrt_api
 from uavdet_engines.tensorrt.api import TITLES, Target
 from uavdet_export.accuracy import Accuracy, Calibration
@@ -38,14 +38,17 @@ def export(request: Request) -> None:
     stored = job.stored_graph()
     graph = job.converted(stored)
     job.check_conversion(stored, graph)
-    engine = job.engine(graph, job.recipe) if job.recipe else None
-
     graphs = {job.graph_path(job.source.manifest.precision): stored, job.graph_path(job.precision): graph}
+    graphs = {path: stamped(data, job.sizes) for path, data in graphs.items()}
+    engine = job.engine(graphs[job.graph_path(job.precision)], job.recipe) if job.recipe else None
+
+    graphs = {path: data for path, data in graphs.items() if not job.is_source(path)}
     for path, data in graphs.items():
         write_atomically(path, data)
     if engine:
         engine.write()
-    _report("Wrote", ", ".join(map(str, [*graphs, *([engine.path, record_path(engine.path)] if engine else [])])))
+    written = [*graphs, engine.path, record_path(engine.path)] if engine else graphs
+    _report("Wrote", ", ".join(map(str, written)) or "nothing")
     model = engine.path if engine else job.graph_path(job.precision)
     _report("Next", shlex.join(["uavdet-server", "--model", str(model)]))
 
@@ -74,6 +77,9 @@ class _Export:
     def graph_path(self, precision: Precision) -> Path:
         return self._path(".onnx" if precision == "fp32" else f".{precision}.onnx")
 
+    def is_source(self, path: Path) -> bool:
+        return path.exists() and path.samefile(self._file)
+
     def _path(self, ending: str) -> Path:
         stem, stored = self._file.stem, self.source.manifest.precision
         return self.request.out / (stem + ending if stored == "fp32" else stem.removesuffix(f".{stored}") + ending)
@@ -82,7 +88,7 @@ class _Export:
         """The graph in the model's own precision. From an ONNX file or a bundled name, torch plays no part."""
         precision = self.source.manifest.precision
         graph = self.source.graph(precision)
-        run = OnnxRuntimeNetwork(graph).run
+        run = reference_network(graph).run
         if self.source.files.onnx:
             gap = compare_stages(run, run, self.sizes[0], precision, ("The ONNX graph", "The ONNX graph"))
             _report("ONNX", f"a batch is within {gap} of its images run alone")
@@ -122,7 +128,8 @@ class _Export:
         _report("Engine", f"building with {title} for {sizes}, batch 1 to {recipe.batch}")
         model = self.request.model if self.request.model in bundled_names() else str(self._file.resolve())
         origin = Origin(graph=self.graph_path(self.precision).name, model=model)
-        engine = build_engine(graph, self.manifest, recipe, self._path(f".{self.precision}.engine"), origin)
+        path = self._path(f".{self.precision}.engine")
+        engine = build_engine(graph, self.manifest, recipe, probes_of(graph, recipe.sizes), path, origin)
         if obstacle := _why_not_runnable(fingerprint.target):
             _report("Engine", f"unverified: it cannot run here, and is checked when first loaded. {obstacle}")
         else:

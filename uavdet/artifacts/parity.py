@@ -16,6 +16,10 @@ from uavdet.artifacts.manifest import Precision
 from uavdet.detections import Detections
 from uavdet.errors import ModelError
 from uavdet.geometry import Size, iou
+from uavdet_engines.errors import UnavailableError
+from uavdet_engines.network import HostNetwork
+from uavdet_engines.numpy_cpu import NumpyNetwork
+from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
 
 Run = Callable[[NDArray[np.uint8]], Sequence[NDArray[Any]]]  # N x H x W x 3 images -> boxes, scores
 Box = tuple[float, float, float, float]
@@ -130,6 +134,14 @@ class Probe(BaseModel):
         return gap
 
 
+def reference_network(graph: bytes) -> HostNetwork:
+    """A graph on the CPU, to check others against: in ONNX Runtime, or in NumPy where that cannot be loaded."""
+    try:
+        return OnnxRuntimeNetwork(graph)
+    except UnavailableError:
+        return NumpyNetwork(graph)
+
+
 def compare_stages(before: Run, after: Run, size: Size, precision: Precision, names: tuple[str, str]) -> Gap:
     """Compare a batch of different frames through `after` with each frame alone through `before`."""
     probe = Probe.take(before, size, names[0])
@@ -138,9 +150,7 @@ def compare_stages(before: Run, after: Run, size: Size, precision: Precision, na
 
 def compare_graphs(before: bytes, after: bytes, size: Size, precision: Precision) -> Gap:
     """Compare an ONNX graph with its conversion to `precision`, on the CPU."""
-    from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork  # serving an engine needs none of it
-
-    runs = OnnxRuntimeNetwork(before).run, OnnxRuntimeNetwork(after).run
+    runs = reference_network(before).run, reference_network(after).run
     return compare_stages(*runs, size, precision, ("The ONNX graph", f"The {precision} graph"))
 
 

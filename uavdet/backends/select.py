@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from uavdet.artifacts.cache import CacheFile, key
+from uavdet.artifacts.cache import CacheFile
 from uavdet.artifacts.catalog import BACKENDS, PRECISIONS
 from uavdet.artifacts.manifest import Manifest
 from uavdet.backends.model_source import ModelSource
 from uavdet.errors import OptionError
-from uavdet.geometry import Framing, Size
+from uavdet.geometry import Framing
 from uavdet.pipeline.cpu import CpuPipeline
 from uavdet.pipeline.interface import Pipeline
 from uavdet_engines import cuda
@@ -64,15 +65,18 @@ def _engine_file(path: Path, size: int | tuple[int, int] | None, name: str, prec
     if max(framing.limit) > long_side or not set(framing.fixed) <= set(engine.sizes):
         built = ", ".join(map(str, engine.sizes))
         raise OptionError(f"{path} was built for {built}. For {framing.limit}, run export-engine with that --size.")
-    return _engine(engine, framing)
+    return _engines([engine], framing)
 
 
-def _engine(engine: EngineFile, framing: Framing) -> Backend:
+def _engines(engines: list[EngineFile], framing: Framing) -> Backend:
+    from uavdet.backends.tensorrt.file import open_engines
     from uavdet.pipeline.cuda.pipeline import CudaPipeline
 
-    pipeline = CudaPipeline(engine.open, engine.batch, engine.verify)
-    framing = Framing(framing.limit, framing.multiple, framing.fixed or tuple(Size(*size) for size in engine.sizes))
-    return Backend("tensorrt", engine.precision, pipeline.device, engine.manifest, framing, pipeline)
+    first = engines[0]
+    pipeline = CudaPipeline(partial(open_engines, engines), first.batch, [engine.verify for engine in engines])
+    sizes = tuple(size for engine in engines for size in engine.sizes)
+    framing = Framing(framing.limit, framing.multiple, framing.fixed or sizes)
+    return Backend("tensorrt", first.precision, pipeline.device, first.manifest, framing, pipeline)
 
 
 def _gpu_precision(source: ModelSource, precision: str) -> str:
@@ -85,9 +89,9 @@ def _gpu_precision(source: ModelSource, precision: str) -> str:
 
 def _tensorrt(source: ModelSource, framing: Framing, precision: str) -> Backend:
     precision = _gpu_precision(source, precision)
-    from uavdet.backends.tensorrt.cache import cached_engine
+    from uavdet.backends.tensorrt.cache import cached_engines
 
-    return _engine(cached_engine(source, framing, precision), framing)
+    return _engines(cached_engines(source, framing, precision), framing)
 
 
 def _torch_cuda(source: ModelSource, framing: Framing, precision: str) -> Backend:
@@ -129,7 +133,7 @@ def _openvino(source: ModelSource, framing: Framing, precision: str) -> Backend:
         raise UnavailableError("OpenVINO is not installed. Run: pip install openvino")
     from uavdet_engines.openvino_cpu import OpenVinoNetwork
 
-    network = OpenVinoNetwork(source.graph(precision), exact=exact, cache=lambda what: CacheFile(f"cpu/{key(what)}"))
+    network = OpenVinoNetwork(source.graph(precision), exact=exact, cache=lambda key: CacheFile("cpu", key))
     precision = "int8" if precision == "int8" else network.precision
     return Backend("openvino", precision, "CPU", source.manifest, framing, CpuPipeline(network))
 

@@ -1,5 +1,6 @@
-"""`uavdet doctor`: lists what this device has, tries each part, and says how to mend what is missing or wrong."""
+"""`uavdet doctor`: lists what this device has, tries each part, and says how to fix what is missing or wrong."""
 
+import os
 import platform
 import shutil
 import subprocess
@@ -11,8 +12,10 @@ from functools import partial
 from importlib.metadata import distributions, version
 from multiprocessing import get_context
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Literal
 
+from uavdet.artifacts.cache import VARIABLE, cache_folder
 from uavdet.artifacts.catalog import BACKENDS, locate
 from uavdet.cli import add_model_arguments
 from uavdet.commands import doctor_checks
@@ -27,6 +30,7 @@ Status = Literal["ok", "missing", "FAILED"]
 
 GPU_BACKENDS = ("tensorrt", "torch-cuda", "onnxruntime-cuda")
 JETSON_RELEASE = Path("/etc/nv_tegra_release")
+_SERVER_SETTINGS = ("model", "size", "backend", "precision")  # read so that its engines are the ones built here
 _ONE_OF = (  # each group's packages write to one folder
     ("onnxruntime", "onnxruntime-gpu"),
     ("opencv-python", "opencv-python-headless", "opencv-contrib-python", "opencv-contrib-python-headless"),
@@ -36,29 +40,30 @@ _ONE_OF = (  # each group's packages write to one folder
 def add_arguments(parser: ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument("--image", type=Path, help="a photo to try the backends on (default: a made-up frame)")
+    parser.set_defaults(**{name: value for name in _SERVER_SETTINGS if (value := os.getenv(f"UAVDET_{name.upper()}"))})
     parser.epilog = (
+        "As for the server, UAVDET_MODEL, UAVDET_SIZE, UAVDET_BACKEND and UAVDET_PRECISION set the defaults. "
         "Exits with 1 if a part fails, if the --backend asked for is missing, or if there is an NVIDIA driver "
         "and no backend can use it."
     )
 
 
 class _Report(dict[str, Status]):
-    def attempt(self, name: str, trial: Callable[[], str], *, apart: bool = False) -> None:
-        self[name], text = _apart(trial) if apart else _outcome(trial)
+    def attempt(self, name: str, check: Callable[[], str], *, isolated: bool = False) -> None:
+        self[name], text = _in_subprocess(check) if isolated else _outcome(check)
         print(f"  {self[name]:<8} {name:<17} {' '.join(text.split())}", flush=True)
 
-    def attempt_on_gpu(self, name: str, trial: Callable[[], str]) -> None:
+    def attempt_on_gpu(self, name: str, check: Callable[[], str]) -> None:
         has_gpu = self["GPU"] == "ok"
-        self.attempt(name, trial if has_gpu else _needs_gpu, apart=has_gpu)
+        self.attempt(name, check if has_gpu else _needs_gpu, isolated=has_gpu)
 
 
 def run(args: Namespace) -> int:
     is_engine = locate(args.model).engine is not None
-    image = (
-        images.read_bytes(args.image)
-        if args.image
-        else doctor_checks.encode(doctor_checks.frame(Size(1920, 1080)), "JPEG")
-    )
+    if args.image:
+        image = images.read_bytes(args.image)
+    else:
+        image = doctor_checks.encode(doctor_checks.frame(Size(1920, 1080)), "JPEG")
     images.read_header(image)
     asked = "tensorrt" if is_engine and args.backend == "auto" else args.backend
     backends = BACKENDS[1:] if asked == "auto" else (asked,)
@@ -67,23 +72,22 @@ def run(args: Namespace) -> int:
     print(f"uavdet {version('uavdet')}, Python {platform.python_version()}, {platform.system()} {platform.machine()}")
     print("Device")
     report.attempt("packages", _packages)
+    report.attempt("cache", _cache)
     report.attempt("NVIDIA driver", _driver)
-    report.attempt("GPU", _gpu, apart=True)
-    report.attempt("TensorRT", _tensorrt, apart=True)
+    report.attempt("GPU", _gpu, isolated=True)
+    report.attempt("TensorRT", _tensorrt, isolated=True)
     print("Decoders")
     report.attempt("images", doctor_checks.image_decoders)
     report.attempt_on_gpu("JPEG on the GPU", doctor_checks.gpu_jpeg_decoder)
     for codec in doctor_checks.VIDEO_CODECS:
-        report.attempt(codec, partial(doctor_checks.video_decoder, codec), apart=True)
+        report.attempt(codec, partial(doctor_checks.video_decoder, codec), isolated=True)
     print(f"Backends, with {args.model}")
-    subject = doctor_checks.Subject(args.model, args.size, args.precision, image)
-    if not is_engine:  # which checks itself against its own record
-        report.attempt("CPU reference", subject.take_reference)
-    for name in backends if report.get("CPU reference", "ok") == "ok" else ():
+    check = doctor_checks.BackendCheck(args.model, args.size, args.precision, image)
+    for name in backends:
         if name in GPU_BACKENDS and not is_engine:  # a stale engine is named even with no GPU
-            report.attempt_on_gpu(name, partial(subject.backend, name))
+            report.attempt_on_gpu(name, partial(check.run, name))
         else:
-            report.attempt(name, partial(subject.backend, name), apart=True)
+            report.attempt(name, partial(check.run, name), isolated=True)
 
     fault = _fault(report, backends)
     print(fault or f"Ready, with the {next(name for name in backends if report[name] == 'ok')} backend.")
@@ -92,42 +96,56 @@ def run(args: Namespace) -> int:
 
 def _fault(statuses: dict[str, Status], backends: tuple[str, ...]) -> str | None:
     if failed := [name for name, status in statuses.items() if status == "FAILED"]:
-        return f"Not ready. Mend what failed: {', '.join(failed)}."
+        return f"Not ready. Fix what failed: {', '.join(failed)}."
     working = {name for name in backends if statuses.get(name) == "ok"}
     if not working:
         return f"Not ready. Missing: {', '.join(backends)}."
     if len(backends) > 1 and statuses["NVIDIA driver"] == "ok" and working.isdisjoint(GPU_BACKENDS):
-        return "Not ready for the GPU: it would stand idle while the CPU detects. Mend what is missing above."
+        return "Not ready for the GPU: it would stand idle while the CPU detects. Fix what is missing above."
     return None
 
 
-def _outcome(trial: Callable[[], str]) -> tuple[Status, str]:
+def _outcome(check: Callable[[], str]) -> tuple[Status, str]:
     try:
-        return "ok", trial()
+        return "ok", check()
     except UnavailableError as error:
         return "missing", str(error)
     except UavdetError as error:
         return "FAILED", str(error)
-    except Exception as error:  # noqa: BLE001  (a broken library may raise anything, and the other trials go on)
+    except Exception as error:  # noqa: BLE001  (a broken library may raise anything, and the other checks go on)
         return "FAILED", f"{type(error).__name__}: {error}"
 
 
-def _apart(trial: Callable[[], str]) -> tuple[Status, str]:
-    """In a process of its own: a driver at odds with a library crashes rather than raises."""
+def _in_subprocess(check: Callable[[], str]) -> tuple[Status, str]:
+    """A driver at odds with a library crashes rather than raises."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         try:
-            return pool.submit(_outcome, trial).result()
+            return pool.submit(_outcome, check).result()
         except BrokenProcessPool:
             return "FAILED", "It crashed. Check that its libraries are built for this driver, and that memory is free."
 
 
 def _packages() -> str:
-    installed = {str(package.name).lower().replace("_", "-") for package in distributions()}
+    """Only packages in one folder clash. Those of a virtual environment hide the system's, such as JetPack's OpenCV."""
+    installed = [(str(one.name).lower().replace("_", "-"), one.locate_file("")) for one in distributions()]
+    used = []
     for group in _ONE_OF:
-        if len(both := [name for name in group if name in installed]) > 1:
-            mend = f"pip uninstall -y {' '.join(both)} && pip install {both[-1]}"
-            raise EngineError(f"{' and '.join(both)} overwrite each other's files. Run: {mend}")
-    return ", ".join(f"{name} {version(name)}" for group in _ONE_OF for name in group if name in installed)
+        folder = next((folder for name, folder in installed if name in group), None)
+        names = [name for name in group if (name, folder) in installed]
+        if len(names) > 1:
+            fix = f"pip uninstall -y {' '.join(names)} && pip install {names[-1]}"
+            raise EngineError(f"{' and '.join(names)} overwrite each other's files. Run: {fix}")
+        used += names
+    return ", ".join(f"{name} {version(name)}" for name in used)
+
+
+def _cache() -> str:
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=cache_folder()).close()
+    except OSError as error:
+        raise UnavailableError(f"Nothing is kept between starts ({error}). Set {VARIABLE} to a folder.") from error
+    return str(cache_folder())
 
 
 def _driver() -> str:

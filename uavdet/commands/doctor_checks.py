@@ -1,6 +1,6 @@
 """Tries each decoder and backend against the CPU's result, for `uavdet doctor`.
 
-A trial returns what it found, raises UnavailableError for what is missing, and raises anything else for what is wrong.
+A check returns what it found, raises UnavailableError for what is missing, and raises anything else for what is wrong.
 """
 
 import io
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageFilter
 
-from uavdet.artifacts.parity import TOLERANCES, detection_gap, made_up_frame
+from uavdet.artifacts.parity import TOLERANCES, detection_gap, made_up_frame, reference_network
 from uavdet.backends.model_source import ModelSource
 from uavdet.detections import Detections
 from uavdet.detector import Detector
@@ -21,13 +21,17 @@ from uavdet.errors import InferenceError
 from uavdet.geometry import Size
 from uavdet.media import images
 from uavdet.media.images import Pixels
+from uavdet.options import Options
+from uavdet.pipeline.cpu import CpuPipeline
 from uavdet.pipeline.cuda import jpeg as gpu_jpeg
+from uavdet.pipeline.job import Job
 from uavdet_engines import cuda
 from uavdet_engines.errors import UnavailableError
 
 IMAGE_FORMATS = ("JPEG", "PNG", "WebP", "TIFF", "BMP")
 VIDEO_CODECS = {"H.264": ("libx264", "h264"), "HEVC": ("libx265", "hevc")}  # an encoder, and its file's suffix
-_MEND = "Try --precision fp32, or serve with another --backend."
+_OPTIONS: dict[str, Any] = {"conf": 0.001, "tile": "off"}
+_FIX = "Try --precision fp32, or serve with another --backend."
 _COMPARED = 40  # the best objects, however low they score: a model may see little in a made-up frame
 _CODEC_LOSS = 6.0  # mean grey levels
 
@@ -85,54 +89,64 @@ def video_decoder(codec: str) -> str:
                 container.mux(stream.encode(picture))
         decoded = np.stack([item.pixels for item in read_frames(clip)])
     _require_close(decoded, np.stack([pixels] * count), codec)
-    return f"PyAV {av.__version__}, {'with' if hardware_decoder() else 'no'} hardware decoder"
+    if hardware_decoder():
+        return f"PyAV {av.__version__}, with a hardware decoder"
+    return f"PyAV {av.__version__}, on the CPU: hardware decoding takes PyAV 18, and its Arm wheel has none"
 
 
-@dataclass
-class Subject:
+@dataclass(frozen=True)
+class BackendCheck:
     """The model and picture that every backend is given."""
 
     model: str
     size: int | tuple[int, int] | None
     precision: str
     image: bytes
-    reference: Detections | None = None
-    reference_precision: str | None = None
 
-    def take_reference(self) -> str:
-        stored = self.reference_precision = ModelSource(self.model).stored_precision
-        with Detector(self.model, size=self.size, backend="onnxruntime", precision=stored) as detector:
-            self.reference = _detect(detector, images.read_image(self.image))
-        if not len(self.reference):
-            raise InferenceError("The model finds nothing to compare. Give --image a photo of its objects.")
-        return f"ONNX Runtime in {detector.precision}; best score {self.reference.scores[0]:.2f}"
-
-    def backend(self, name: str) -> str:
-        used, result = self._compare(name, self.precision)
-        if used == "int8" and self.precision == "auto" and self.reference_precision == "fp32":
-            self._compare(name, "fp32")  # int8's wide limits would pass a small fault
+    def run(self, backend: str) -> str:
+        source = ModelSource(self.model)
+        used, result = self._compare(source, backend, self.precision)
+        if (
+            used == "int8"
+            and self.precision == "auto"
+            and source.stored_precision == "fp32"
+            and not source.files.engine
+        ):
+            self._compare(source, backend, "fp32")  # int8's wide limits would pass a small fault
         return result
 
-    def _compare(self, name: str, precision: str) -> tuple[str, str]:
+    def _compare(self, source: ModelSource, backend: str, precision: str) -> tuple[str, str]:
         """The precision that the backend took, and how near it came."""
-        with Detector(self.model, size=self.size, backend=name, precision=precision) as detector:
-            found = {"pixels": _detect(detector, images.read_image(self.image)), "file": _detect(detector, self.image)}
+        pixels = images.read_image(self.image)
+        with Detector(self.model, size=self.size, backend=backend, precision=precision) as detector:
+            found = {
+                "pixels": detector(pixels, **_OPTIONS),
+                "file": detector(self.image, **_OPTIONS),
+            }
+            job = detector.prepare(pixels, Options(**_OPTIONS))
         where = f"{detector.precision} on {detector.device}"
-        if self.reference is None:
+        if source.files.engine:  # it was verified against its record as it opened
             return detector.precision, f"{where}; gives what its ONNX graph gave"
+        reference = _finish_on_cpu(job, pixels, source)
+        if not len(reference):
+            raise InferenceError("The model finds nothing to compare. Give --image a photo of its objects.")
         if not all(map(len, found.values())):
-            raise InferenceError(f"{where}; it finds nothing, where the CPU does. {_MEND}")
-        gaps = {source: detection_gap(ours, self.reference, _COMPARED) for source, ours in found.items()}
+            raise InferenceError(f"{where}; it finds nothing, where the CPU does. {_FIX}")
+        gaps = {given: detection_gap(ours, reference, _COMPARED) for given, ours in found.items()}
         # Resizing rounds a grey level either way, which counts for as much as FP16 does. Decoders differ by more.
         limits = {"pixels": TOLERANCES["int8" if detector.precision == "int8" else "fp16"], "file": TOLERANCES["int8"]}
-        for source, gap in gaps.items():
-            if gap.exceeds(limits[source]):
-                raise InferenceError(f"{where}; from the {source}, it is off the CPU by {gap}. {_MEND}")
+        for given, gap in gaps.items():
+            if gap.exceeds(limits[given]):
+                raise InferenceError(f"{where}; from the {given}, it is off the CPU by {gap}. {_FIX}")
         return detector.precision, f"{where}; within {gaps['pixels']} of the CPU"
 
 
-def _detect(detector: Detector, image: Pixels | bytes) -> Detections:
-    return detector(image, conf=0.001, tile="off")
+def _finish_on_cpu(job: Job, pixels: Pixels, source: ModelSource) -> Detections:
+    """The reference, on the backend's own canvas: an engine's may have more padding, which moves the scores."""
+    pipeline = CpuPipeline(reference_network(source.graph(source.stored_precision)))
+    job.picture = pipeline.load(pixels, job.views)
+    job.record(*pipeline.run([job.upcoming(0)]))
+    return job.result()
 
 
 def _require_close(found: Pixels, expected: Pixels, name: str) -> None:

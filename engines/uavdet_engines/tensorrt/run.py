@@ -1,4 +1,4 @@
-"""Runs a TensorRT plan as a DeviceNetwork.
+"""Runs TensorRT plans as a DeviceNetwork.
 
 A CUDA graph records an execution context's state, so each step has a context of its own, which never changes after
 `bind`. The steps run one at a time on one stream, so their contexts share one block of scratch memory.
@@ -7,7 +7,7 @@ A CUDA graph records an execution context's state, so each step has a context of
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from uavdet_engines import cuda
@@ -19,30 +19,54 @@ from uavdet_engines.tensorrt.api import Bindings, Target
 Layout = Callable[[Shape], dict[str, Shape]]  # an input's shape -> the outputs' names and shapes, in order
 
 
+class _Engine(NamedTuple):
+    handle: Any  # an ICudaEngine
+    input_name: str
+    layout: Layout
+    jit: _JustInTime | None
+
+
 class TensorRTNetwork:
-    def __init__(self, plan: bytes, target: Target, layout: Layout, kernels: Cache) -> None:
-        """`kernels` keeps what TensorRT for RTX compiles on the device."""
-        api = self._api = tensorrt_api.load(target)
-        self._layout = layout
-        self._runtime = api.construct(api.trt.Runtime)
-        self._engine = api.check(self._runtime.deserialize_cuda_engine(plan), "load the engine")
-        names = map(self._engine.get_tensor_name, range(self._engine.num_io_tensors))
-        self._input = next(name for name in names if self._engine.get_tensor_mode(name) == api.trt.TensorIOMode.INPUT)
-        self._jit = _JustInTime(api, self._engine, kernels) if api.rtx else None
+    """One or more plans of the same network. An input goes to the first that was built for its shape."""
+
+    def __init__(self, target: Target) -> None:
+        self._api = tensorrt_api.load(target)
+        self._runtime = self._api.construct(self._api.trt.Runtime)
+        self._engines: list[_Engine] = []
         self._steps: WeakSet[_Step] = WeakSet()
-        self._scratch_bytes = max(self._engine.device_memory_size_v2, 1)
-        self._scratch: Any = cuda.allocate(self._scratch_bytes)
+        self._scratch: cuda.Buffer | None = None
+
+    def load(self, plan: bytes, layout: Layout, kernels: Cache) -> None:
+        """Add a plan, before any `bind`. `kernels` keeps what TensorRT for RTX compiles on the device."""
+        api = self._api
+        handle = api.check(self._runtime.deserialize_cuda_engine(plan), "load the engine")
+        names = map(handle.get_tensor_name, range(handle.num_io_tensors))
+        input_name = next(name for name in names if handle.get_tensor_mode(name) == api.trt.TensorIOMode.INPUT)
+        self._engines.append(
+            _Engine(handle, input_name, layout, _JustInTime(api, handle, kernels) if api.rtx else None)
+        )
 
     @property
     def capturable(self) -> bool:
-        return not self._jit or all(step.context.is_stream_capturable(step.stream) for step in self._steps)
+        return not self._api.rtx or all(step.context.is_stream_capturable(step.stream) for step in self._steps)
 
     def output_shapes(self, shape: Shape) -> list[Shape]:
-        self._profile(shape)
-        return list(self._layout(shape).values())
+        engine, _ = self._find_profile(shape)
+        return list(engine.layout(shape).values())
 
     def bind(self, shape: Shape, source: int, targets: Sequence[int], stream: int) -> Callable[[], None]:
-        step = _Step(self._api, self._new_context(shape, source, targets, stream), stream, self._jit)
+        check = self._api.check
+        engine, profile = self._find_profile(shape)
+        context = self._new_context(engine, profile, stream)
+        check(context.set_input_shape(engine.input_name, shape), f"take an input of {shape}")
+        check(context.set_tensor_address(engine.input_name, source), "bind the input")
+        for (name, expected), address in zip(engine.layout(shape).items(), targets, strict=True):
+            check(context.set_tensor_address(name, address), f"bind the output {name}")
+            found = tuple(context.get_tensor_shape(name))
+            dtype = engine.handle.get_tensor_dtype(name)
+            if found != expected or dtype != self._api.trt.DataType.FLOAT:  # it would write outside the buffer
+                raise EngineError(f"The engine's {name} are {dtype} {found}, not float32 {expected}.")
+        step = _Step(self._api, context, stream, engine.jit)
         self._steps.add(step)
         return step
 
@@ -50,34 +74,33 @@ class TensorRTNetwork:
         """Release each object before the one it depends on, while the CUDA context is still current."""
         for step in self._steps:
             step.context = step.jit = None
-        self._jit = self._engine = self._runtime = self._scratch = None
+        self._engines.clear()
+        self._runtime = self._scratch = None
 
-    def _profile(self, shape: Shape) -> int:
-        for index in range(self._engine.num_optimization_profiles):
-            least, _, most = self._engine.get_tensor_profile_shape(self._input, index)
-            if all(low <= side <= high for low, side, high in zip(tuple(least), shape, tuple(most), strict=True)):
-                return index
+    def _find_profile(self, shape: Shape) -> tuple[_Engine, int]:
+        for engine in self._engines:
+            for index in range(engine.handle.num_optimization_profiles):
+                least, _, most = engine.handle.get_tensor_profile_shape(engine.input_name, index)
+                if all(low <= side <= high for low, side, high in zip(tuple(least), shape, tuple(most), strict=True)):
+                    return engine, index
         raise EngineError(f"The engine was not built for an input of {shape}.")
 
-    def _new_context(self, shape: Shape, source: int, targets: Sequence[int], stream: int) -> Any:
-        check, engine = self._api.check, self._engine
-        setting = self._jit.config if self._jit else self._api.trt.ExecutionContextAllocationStrategy.USER_MANAGED
-        context = check(engine.create_execution_context(setting), "make an execution context")
-        check(context.set_optimization_profile_async(self._profile(shape), stream), "select a profile")
-        check(context.set_input_shape(self._input, shape), f"take an input of {shape}")
-        context.set_device_memory(self._scratch.address, self._scratch_bytes)
-        check(context.set_tensor_address(self._input, source), "bind the input")
-        for (name, expected), address in zip(self._layout(shape).items(), targets, strict=True):
-            check(context.set_tensor_address(name, address), f"bind the output {name}")
-            found, dtype = tuple(context.get_tensor_shape(name)), engine.get_tensor_dtype(name)
-            if found != expected or dtype != self._api.trt.DataType.FLOAT:  # it would write outside the buffer
-                raise EngineError(f"The engine's {name} are {dtype} {found}, not float32 {expected}.")
+    def _new_context(self, engine: _Engine, profile: int, stream: int) -> Any:
+        scratch_bytes = max(1, *(loaded.handle.device_memory_size_v2 for loaded in self._engines))
+        self._scratch = self._scratch or cuda.allocate(scratch_bytes)
+        setting = engine.jit.config if engine.jit else self._api.trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        context = self._api.check(engine.handle.create_execution_context(setting), "make an execution context")
+        self._api.check(context.set_optimization_profile_async(profile, stream), "select a profile")
+        context.set_device_memory(self._scratch.address, scratch_bytes)
         return context
 
 
 class _Step:
     def __init__(self, api: Bindings, context: Any, stream: int, jit: _JustInTime | None) -> None:
-        self._api, self.context, self.stream, self.jit = api, context, stream, jit
+        self._api = api
+        self.context = context
+        self.stream = stream
+        self.jit = jit
 
     def __call__(self) -> None:
         self._api.check(self.context.execute_async_v3(self.stream), "run the engine")
@@ -94,7 +117,7 @@ class _JustInTime:
         trt = api.trt
         self.config = config = api.check(engine.create_runtime_config(), "configure the runtime")
         config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
-        # Left lazy, it would swap kernels in later, and a CUDA graph would keep the slow stand-ins for ever.
+        # Left lazy, it would swap kernels in later, and a CUDA graph would keep the slow fallback kernels for ever.
         config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
         config.cuda_graph_strategy = trt.CudaGraphStrategy.DISABLED  # the caller's graph also holds the NMS
         self._compiled = api.check(config.create_runtime_cache(), "make a kernel cache")

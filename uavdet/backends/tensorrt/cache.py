@@ -1,19 +1,23 @@
-"""Engines that look after themselves: built and verified on first use, and again after any change."""
+"""Builds, verifies and caches TensorRT engines.
+
+Each input size has an engine of its own, so a process that is killed loses only the size that it was building.
+"""
 
 import hashlib
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple
 from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from uavdet.artifacts.cache import VARIABLE, cache_folder, key
-from uavdet.artifacts.parity import compare_graphs
+from uavdet.artifacts.cache import VARIABLE, CacheFile, cache_folder
+from uavdet.artifacts.stamps import probes_of
 from uavdet.backends.model_source import ModelSource
-from uavdet.backends.tensorrt.build import Recipe, batch_for, build_engine, engine_form, sizes_for
-from uavdet.backends.tensorrt.file import EngineFile
+from uavdet.backends.tensorrt.build import Recipe, batch_for, build_engine, sizes_for
+from uavdet.backends.tensorrt.file import EngineFile, Record
 from uavdet.backends.tensorrt.fingerprint import Fingerprint
 from uavdet.errors import ModelError
 from uavdet.geometry import Framing
@@ -21,58 +25,61 @@ from uavdet_engines import cuda
 from uavdet_engines.tensorrt import api as tensorrt_api
 
 
-def cached_engine(source: ModelSource, framing: Framing, precision: str) -> EngineFile:
+def cached_engines(source: ModelSource, framing: Framing, precision: str) -> list[EngineFile]:
     """Raises UnavailableError if no TensorRT runs on this GPU."""
     gpu = cuda.describe()
+    fingerprint = Fingerprint.here(tensorrt_api.choose(gpu.capability))
     sizes = sizes_for(framing)
-    recipe = Recipe(Fingerprint.here(tensorrt_api.choose(gpu.capability)), sizes, batch_for(sizes))
     model = [hashlib.sha256(file.read_bytes()).hexdigest() for file in astuple(source.files) if file]
-    path = cache_folder() / "engines" / f"{key(model, precision, recipe, gpu, version('uavdet'))}.engine"
-    if engine := _read(path):
-        return engine
-    lock = _take_lock(path)
-    try:
-        return _read(path) or _build(source, precision, recipe, path)
-    finally:
-        lock.release()
+    engines = []
+    for number, size in enumerate(sizes, 1):
+        recipe = Recipe(fingerprint, (size,), batch_for(sizes))
+        entry = CacheFile("engines", (model, precision, recipe, gpu, version("uavdet")))
+        if not (engine := _load(entry)):
+            with _build_lock():
+                engine = _load(entry) or _build(source, precision, recipe, entry, f"{number} of {len(sizes)}")
+        engines.append(engine)
+    return engines
 
 
-def _read(path: Path) -> EngineFile | None:
-    with suppress(ModelError, OSError):  # missing, half written or damaged: all are built anew
-        return EngineFile.read(path)
-    return None
+def _load(entry: CacheFile) -> EngineFile | None:
+    record, _, plan = entry.load().partition(b"\n")
+    return EngineFile(entry.path, Record.model_validate_json(record), plan) if plan else None
 
 
-def _take_lock(path: Path) -> FileLock:
+@contextmanager
+def _build_lock() -> Iterator[None]:
     """One build at a time, as two would spoil each other's timings. The system frees a dead holder's lock."""
-    lock = FileLock(path.with_name("build.lock"))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
-    except Timeout:
-        _say("Waiting for another process that is building a TensorRT engine.")
-        lock.acquire()
-    except OSError as error:
-        fault = f"Engines cannot be kept in {path.parent} ({error.strerror})"
-        raise ModelError(f"{fault}. Set {VARIABLE} to a folder that can be written.") from error
-    return lock
+    with ExitStack() as stack:
+        with suppress(OSError):  # with no cache, there is nothing to share
+            lock = FileLock(cache_folder() / "engines" / "build.lock")
+            try:
+                stack.enter_context(lock.acquire(blocking=False))
+            except Timeout:
+                _say("Waiting for another process that is building a TensorRT engine.")
+                stack.enter_context(lock)
+        yield
 
 
-def _build(source: ModelSource, precision: str, recipe: Recipe, path: Path) -> EngineFile:
+def _build(source: ModelSource, precision: str, recipe: Recipe, entry: CacheFile, position: str) -> EngineFile:
     manifest = source.manifest.model_copy(update={"precision": precision})
     graph = source.graph(precision)
     title = tensorrt_api.TITLES[recipe.fingerprint.target]
-    _say(f"Building an {precision} engine of {manifest.name} with {title}. This happens once, and can take minutes.")
+    name = f"{precision} engine of {manifest.name} for {recipe.sizes[0]}"
+    _say(f"Building an {name} ({position}) with {title}. This happens once, and can take minutes.")
     try:
-        stored = source.graph(source.stored_precision)
-        compare_graphs(stored, engine_form(graph, precision), recipe.sizes[0], manifest.precision)
-        engine = build_engine(graph, manifest, recipe, path, origin=None)
+        probes = probes_of(source.graph(source.stored_precision), recipe.sizes)
+        engine = build_engine(graph, manifest, recipe, probes, Path(f"The {name}"), origin=None)
         engine.try_on_gpu()
     except ModelError as error:
-        raise ModelError(f"{error}\nNo engine was kept. Try another --precision or --backend.") from error
-    engine.write()
-    _say(f"Verified, and kept in {path}")
-    return engine
+        raise ModelError(f"{error}\nThe engine was not kept. Try another --precision or --backend.") from error
+    try:
+        entry.write(engine.record.model_dump_json().encode() + b"\n" + engine.plan)
+    except OSError as error:
+        _say(f"Verified, but not kept ({error}), so each start builds it. Set {VARIABLE} to a writable folder.")
+        return engine
+    _say(f"Verified, and kept in {entry.path}")
+    return EngineFile(entry.path, engine.record, engine.plan)
 
 
 def _say(message: str) -> None:

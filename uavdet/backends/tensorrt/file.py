@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
-from uavdet.artifacts.cache import CacheFile, key
+from uavdet.artifacts.cache import CacheFile
 from uavdet.artifacts.manifest import Manifest, Precision
 from uavdet.artifacts.parity import Gap, Probe, Run, widest
 from uavdet.artifacts.versioned import Versioned, first_fault, parse_versioned
@@ -96,10 +96,12 @@ class EngineFile:
             raise self._refusal(mismatch)
 
     def open(self) -> DeviceNetwork:
-        self.check()
-        kernels = CacheFile(f"kernels/{key(self.record.plan_sha256, cuda.describe())}")
+        return open_engines([self])
+
+    def load_into(self, network: TensorRTNetwork) -> None:
+        kernels = CacheFile("kernels", (self.record.plan_sha256, cuda.describe()))
         try:
-            return TensorRTNetwork(self.plan, self.target, self._layout, kernels)
+            network.load(self.plan, self._layout, kernels)
         except EngineError as error:
             raise self._refusal(f"does not load ({error})") from error
 
@@ -151,6 +153,16 @@ class EngineFile:
             capability = cuda.describe().capability
             usable = [target for target in usable if tensorrt_api.runs_on(target, capability)] or ["tensorrt"]
         return self.target if self.target in usable or not usable else usable[0]
+
+
+def open_engines(engines: Sequence[EngineFile]) -> DeviceNetwork:
+    """One network that takes the sizes of all these engines, which are of one model."""
+    for engine in engines:
+        engine.check()
+    network = TensorRTNetwork(engines[0].target)
+    for engine in engines:
+        engine.load_into(network)
+    return network
 
 
 def _read_record(path: Path) -> Record:

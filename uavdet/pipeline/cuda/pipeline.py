@@ -26,14 +26,14 @@ from uavdet_engines.network import DeviceNetwork
 
 KEPT_SHAPES = 16  # of batch and canvas; each holds buffers and a graph
 
-Verify = Callable[[Callable[[NDArray[Any]], list[NDArray[Any]]]], None]
+Check = Callable[[Callable[[NDArray[Any]], list[NDArray[Any]]]], None]
 
 
 class CudaPipeline:
-    def __init__(self, open_network: Callable[[], DeviceNetwork], batch: int, verify: Verify | None = None) -> None:
-        """`verify` is given a way to run the network, and raises if it does not trust the outputs."""
+    def __init__(self, open_network: Callable[[], DeviceNetwork], batch: int, checks: Sequence[Check] = ()) -> None:
+        """Each of `checks` is given a way to run the network, and raises if it does not trust the outputs."""
         self.batch = batch
-        self._thread = GpuThread(partial(_open_device, open_network, verify))
+        self._thread = GpuThread(partial(_open_device, open_network, checks))
         self._jpeg, self.device = self._thread.call(lambda device: (device.jpeg, device.name))
 
     def load(self, image: Encoded | Pixels, views: Sequence[View]) -> DeviceImage | Pixels:
@@ -110,13 +110,13 @@ class _Device:
 
 
 @contextmanager
-def _open_device(open_network: Callable[[], DeviceNetwork], verify: Verify | None) -> Iterator[_Device]:
+def _open_device(open_network: Callable[[], DeviceNetwork], checks: Sequence[Check]) -> Iterator[_Device]:
     with ExitStack() as stack:
         gpu = stack.enter_context(closing(cuda.Gpu()))
         stack.enter_context(gpu.checked())
         network = stack.enter_context(closing(open_network()))
-        if verify:
-            verify(partial(cuda.run_network, gpu, network))
+        for check in checks:
+            check(partial(cuda.run_network, gpu, network))
         yield stack.enter_context(closing(_Device(_checked_kernels(gpu), network)))
 
 
