@@ -10,10 +10,10 @@ BIN := $(VENV)/bin
 run: $(VENV)/.base
 	$(BIN)/uavdet-server $(ARGS)
 
-test: lint
+test: lint $(VENV)/.simulator
 	$(BIN)/pytest -m "not slow" $(ARGS)
 
-test-all: lint
+test-all: lint $(VENV)/.simulator
 	$(BIN)/pytest $(ARGS)
 
 lint: $(VENV)/.with-dev
@@ -27,6 +27,10 @@ gpu-test: $(VENV)/.with-dev $(VENV)/.with-$(GPU_EXTRAS)
 	@$(BIN)/python -c "import sys; from uavdet.cli import run_command; from uavdet_engines import cuda; \
 		sys.exit(run_command(lambda: print(cuda.describe().name) or 0))"
 	$(BIN)/pytest -m gpu
+
+# The real pycuda, on a simulated CUDA driver. Without g++, the tests that need it skip.
+$(VENV)/.simulator: tests/support/simulator/install.py | $(VENV)/.with-dev
+	if command -v g++ >/dev/null; then PYTHONPATH=tests $(BIN)/python -m support.simulator.install && touch $@; fi
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -5,6 +5,8 @@ from hypothesis import settings
 
 import uavdet_engines  # noqa: F401  (turns telemetry off before any test loads a runtime)
 
+pytest_plugins = ["support.simulator.plugin"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -1,9 +1,7 @@
-import shutil
 from contextlib import closing
 
 import pytest
 
-from support.host_gpu import HostGpu
 from support.scenes import PatchNetwork, detector_on
 from uavdet.pipeline.cpu import CpuPipeline
 from uavdet_engines import cuda
@@ -16,13 +14,6 @@ def patches(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def host_gpu(tmp_path_factory):
-    if not shutil.which("g++"):
-        pytest.skip("needs g++")
-    return HostGpu(tmp_path_factory.mktemp("kernels"))
-
-
-@pytest.fixture(scope="session")
 def needs_gpu():
     try:
         cuda.describe()
@@ -30,11 +21,8 @@ def needs_gpu():
         pytest.skip(f"needs a GPU: {error}")
 
 
-@pytest.fixture(scope="module", params=["host", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(scope="module", params=["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
 def any_gpu(request):
-    if request.param == "host":
-        yield request.getfixturevalue("host_gpu")
-    else:
-        request.getfixturevalue("needs_gpu")
-        with closing(cuda.Gpu()) as gpu:
-            yield gpu
+    request.getfixturevalue("needs_gpu" if request.param == "gpu" else "simulator")
+    with closing(cuda.Gpu()) as gpu:
+        yield gpu

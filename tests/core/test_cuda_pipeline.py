@@ -1,4 +1,4 @@
-"""The CUDA pipeline's own logic, with its kernels compiled for the host. test_gpu.py runs it on a GPU."""
+"""The CUDA pipeline's own logic, on the simulated driver. test_gpu.py runs it on a GPU."""
 
 import sys
 import threading
@@ -6,8 +6,8 @@ import threading
 import numpy as np
 import pytest
 
-from support.host_gpu import HostBoundNetwork
 from support.scenes import PatchNetwork, detector_on, encode, scene
+from support.simulator import launch_on_stream, view
 from uavdet.errors import ModelError
 from uavdet.options import Options
 from uavdet.pipeline.cuda import launches, pipeline
@@ -16,9 +16,30 @@ from uavdet_engines import cuda
 from uavdet_engines.errors import EngineError
 
 
+class HostBoundNetwork:
+    """A host network in the place of a device network."""
+
+    capturable = True
+
+    def __init__(self, network):
+        self._network = network
+
+    def output_shapes(self, shape):
+        return [output.shape for output in self._network.run(np.zeros(shape, np.uint8))]
+
+    def bind(self, shape, source, targets, stream):
+        def run():
+            for target, output in zip(targets, self._network.run(view(source, shape, np.uint8)), strict=True):
+                view(target, output.shape, np.float32)[:] = output
+
+        return lambda: launch_on_stream(stream, run)
+
+    def close(self):
+        pass
+
+
 @pytest.fixture
-def network(host_gpu, monkeypatch):
-    monkeypatch.setattr(cuda, "Gpu", lambda: host_gpu)
+def network(simulator, monkeypatch):
     monkeypatch.setitem(sys.modules, "nvidia.nvimgcodec", None)
     return PatchNetwork()
 
@@ -81,4 +102,17 @@ def test_a_network_that_fails_its_check_is_refused(network):
         raise ModelError(f"{len(run(np.zeros((1, 32, 32, 3), np.uint8)))} outputs, both wrong")
 
     with pytest.raises(ModelError, match="2 outputs"):
-        CudaPipeline(lambda: HostBoundNetwork(network), 1, verify)
+        CudaPipeline(lambda: HostBoundNetwork(network), 1, [verify])
+
+
+def test_a_kernel_whose_parameters_differ_from_its_launch_is_caught(network, simulator, monkeypatch):
+    monkeypatch.setitem(launches.SIGNATURES, "render", launches.SIGNATURES["render"].replace("qq", "ii"))
+    with pytest.raises(EngineError, match="cuLaunchKernel"):
+        CudaPipeline(lambda: HostBoundNetwork(network), 1)
+    assert b"cuLaunchKernel" in simulator.simulator_faults()
+
+
+def test_a_second_user_of_the_context_outlives_the_first(simulated_gpu):
+    cuda.Gpu().close()
+    buffer = simulated_gpu.allocate(4)
+    assert not simulated_gpu.download(buffer.address, (4,), np.uint8).any()

@@ -1,7 +1,6 @@
 """The logic around nvImageCodec, with a stand-in that decodes on the host. test_gpu.py runs the real one."""
 
 import sys
-from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,10 +8,12 @@ import pytest
 import simplejpeg
 
 from support.scenes import encode, scene
+from support.simulator import launch_on_stream, view
 from uavdet.errors import ImageError
 from uavdet.media.images import read_header
 from uavdet.pipeline.cuda.jpeg import open_decoder
 from uavdet.pipeline.interface import Encoded
+from uavdet_engines import cuda
 from uavdet_engines.errors import UnavailableError
 
 NOISE = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
@@ -24,7 +25,9 @@ def lenient(data, kinds):
 
 
 @pytest.fixture
-def open_with(host_gpu, monkeypatch):
+def open_with(simulated_gpu, monkeypatch):
+    buffers = []
+
     def open_with(read=lenient, reused=None):
         def make_decoder(device, *, backends, **_):
             def decode(data, *, image, params, cuda_stream):
@@ -33,19 +36,21 @@ def open_with(host_gpu, monkeypatch):
                 pixels = read(data, backends)
                 if pixels is None:
                     return None
-                interface = {"data": (pixels.ctypes.data, False)}
-                return SimpleNamespace(shape=pixels.shape, pixels=pixels, __cuda_array_interface__=interface)
+                buffers.append(cuda.allocate(pixels.nbytes))
+                target = view(buffers[-1].address, pixels.shape, np.uint8)
+                launch_on_stream(cuda_stream, lambda: np.copyto(target, pixels))
+                interface = {"data": (buffers[-1].address, False)}
+                return SimpleNamespace(shape=pixels.shape, __cuda_array_interface__=interface)
 
             return SimpleNamespace(decode=decode)
 
         kinds = SimpleNamespace(HW_GPU_ONLY="hardware", HYBRID_CPU_GPU="hybrid")
         library = SimpleNamespace(DecodeParams=dict, Backend=str, BackendKind=kinds, Decoder=make_decoder)
         monkeypatch.setitem(sys.modules, "nvidia", SimpleNamespace(nvimgcodec=library))
-        side = SimpleNamespace(use=nullcontext, download=lambda *where: host_gpu.download(*where, np.uint8))
-        monkeypatch.setattr(host_gpu, "side_stream", lambda: side, raising=False)
-        return open_decoder(host_gpu)
+        return open_decoder(simulated_gpu)
 
-    return open_with
+    yield open_with
+    buffers.clear()
 
 
 def encoded(data):

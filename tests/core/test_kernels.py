@@ -1,4 +1,4 @@
-"""The kernels against the CPU's code: compiled for the host everywhere, and on a GPU where there is one."""
+"""The kernels against the CPU's code: on the simulated driver everywhere, and on a GPU where there is one."""
 
 import numpy as np
 import pytest
@@ -12,11 +12,14 @@ from uavdet.media.images import upright
 from uavdet.pipeline.cuda.launches import DevicePixels, Kernels, Selector, kernel_source
 from uavdet.pipeline.interface import View
 from uavdet.pipeline.nms import MAX_CANDIDATES, Selection, select
+from uavdet_engines.cuda import compile_cubin
 
 
 @pytest.fixture(scope="module")
 def kernels(any_gpu):
-    return Kernels(any_gpu)
+    kernels = Kernels(any_gpu)
+    yield kernels
+    vars(kernels).clear()  # frees them while the context is open, though pytest still holds the object
 
 
 def select_on(kernels, images, selections):
@@ -33,8 +36,6 @@ def select_on(kernels, images, selections):
 @pytest.mark.parametrize("capability", [(8, 6), (8, 7), (9, 0)])
 def test_nvrtc_compiles_the_kernels(capability):
     pytest.importorskip("cuda.bindings")
-    from uavdet_engines.nvrtc import compile_cubin
-
     cubin = compile_cubin(kernel_source(), capability)
     assert cubin.startswith(b"\x7fELF")
     assert b"suppress" in cubin

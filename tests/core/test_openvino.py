@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from uavdet.artifacts.cache import CacheFile, cache_folder, key
+from support.damage import erased_pages
+from support.tiny_graph import tiny_graph
+from uavdet.artifacts.cache import CacheFile
 
 openvino_cpu = pytest.importorskip("uavdet_engines.openvino_cpu")
 
@@ -19,19 +21,21 @@ def test_many_shapes_do_not_keep_it_compiling_and_a_frequent_one_gets_its_own_fo
     for length in [*range(1, 20)] * 3:
         assert network.run(np.ones(length, np.float32))[0].tolist() == [-1] * length
     assert len(compiled) == openvino_cpu.FIXED_SHAPES + 1
-    for _ in range(2 * openvino_cpu.RUNS_TO_EARN_A_PLACE):
+    for _ in range(2 * openvino_cpu.RUNS_BEFORE_COMPILING):
         network.run(np.ones(50, np.float32))
     assert len(compiled) == openvino_cpu.FIXED_SHAPES + 2
 
 
-def test_the_cache_tells_graphs_apart_and_survives_damage():
-    def run(operator):
-        network = openvino_cpu.OpenVinoNetwork(graph(operator), cache=lambda what: CacheFile(f"damaged/{key(what)}"))
-        return network.run(np.float32([4]))[0].item()
+def test_the_cache_tells_graphs_apart_and_no_erased_page_changes_a_result(tmp_path, monkeypatch):
+    monkeypatch.setenv("UAVDET_CACHE_DIR", str(tmp_path))
+    images = np.random.default_rng(0).integers(0, 256, (1, 32, 32, 3), np.uint8)
 
-    assert [run("Neg"), run("Sqrt"), run("Neg")] == [-4, 2, -4]
-    saved = list((cache_folder() / "damaged").iterdir())
-    assert len(saved) == 2
-    for path in saved:
-        path.write_bytes(path.read_bytes()[:100])
-    assert run("Sqrt") == 2
+    def run(seed):
+        network = openvino_cpu.OpenVinoNetwork(tiny_graph(seed), cache=lambda key: CacheFile("cpu", key))
+        return network.run(images)[1]
+
+    expected = run(0)
+    [path] = tmp_path.glob("cpu/*")
+    assert not np.allclose(run(1), expected)
+    for _ in erased_pages(path):
+        np.testing.assert_array_equal(run(0), expected)

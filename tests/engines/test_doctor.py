@@ -3,22 +3,29 @@ import re
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from support.tiny_graph import tiny_graph
+from uavdet import Detector
+from uavdet.artifacts.parity import made_up_frame
 from uavdet.commands import doctor, doctor_checks, main
+from uavdet.geometry import Size
+from uavdet_engines.numpy_cpu import NumpyNetwork
 from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
 
 
 @pytest.fixture
 def examine(monkeypatch, capsys, tmp_path):
     """Runs the doctor in this process, on a machine with no driver. Gives its exit status and its lines by name."""
-    monkeypatch.setattr(doctor, "_apart", doctor._outcome)
+    monkeypatch.setattr(doctor, "_in_subprocess", doctor._outcome)
     monkeypatch.setattr(doctor, "JETSON_RELEASE", tmp_path / "nv_tegra_release")
     monkeypatch.setattr(
         doctor.shutil, "which", lambda name, which=doctor.shutil.which: name != "nvidia-smi" and which(name)
     )
+    monkeypatch.setenv("UAVDET_MODEL", "fa-n")
     monkeypatch.setattr(doctor_checks, "VIDEO_CODECS", {})
 
     def run(*flags):
@@ -29,6 +36,7 @@ def examine(monkeypatch, capsys, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_command_tries_every_part():
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PATH": ""}
     done = subprocess.run([sys.executable, "-m", "uavdet", "doctor"], capture_output=True, text=True, env=environment)
@@ -61,16 +69,15 @@ def test_a_backend_with_wrong_boxes_fails(no_gpu, examine, monkeypatch):
     run = network.run
     monkeypatch.setattr(network, "run", lambda self, tensor: run(self, tensor[..., ::-1].copy()))
     status, lines = examine()
-    assert (
-        status == 1 and re.match("FAILED.*off the CPU by", lines["openvino"]) and lines["onnxruntime"].startswith("ok")
-    )
+    assert status == 1 and re.match("FAILED.*off the CPU by", lines["openvino"])
+    assert lines["onnxruntime"].startswith("ok")
 
 
 def test_a_picture_with_nothing_in_it_proves_nothing(no_gpu, examine, monkeypatch):
     run = OnnxRuntimeNetwork.run
     monkeypatch.setattr(OnnxRuntimeNetwork, "run", lambda self, tensor: [0 * out for out in run(self, tensor)])
     status, lines = examine("--backend", "onnxruntime")
-    assert status == 1 and "nothing to compare" in lines["CPU reference"] and "onnxruntime" not in lines
+    assert status == 1 and "nothing to compare" in lines["onnxruntime"]
 
 
 def test_a_wrong_decoder_fails(no_gpu, examine, monkeypatch):
@@ -80,13 +87,48 @@ def test_a_wrong_decoder_fails(no_gpu, examine, monkeypatch):
     assert status == 1 and "grey levels off" in lines["images"]
 
 
-def test_packages_that_overwrite_each_other_fail(no_gpu, examine, monkeypatch):
-    names = ("onnxruntime", "onnxruntime_gpu")
-    monkeypatch.setattr(doctor, "distributions", lambda: [SimpleNamespace(name=name) for name in names])
+@pytest.mark.parametrize(("second_folder", "state"), [("/opt/uavdet", "FAILED"), ("/usr/lib/python3", "ok")])
+def test_packages_clash_only_in_one_folder(no_gpu, examine, monkeypatch, second_folder, state):
+    folders = {"opencv-python-headless": "/opt/uavdet", "opencv_python": second_folder}
+    found = [SimpleNamespace(name=name, locate_file=lambda _, at=at: at) for name, at in folders.items()]
+    monkeypatch.setattr(doctor, "distributions", lambda: found)
     status, lines = examine("--backend", "onnxruntime")
-    assert status == 1 and "pip uninstall -y onnxruntime onnxruntime-gpu" in lines["packages"]
+    assert lines["packages"].startswith(state) and status == (state == "FAILED")
+    assert ("pip uninstall -y opencv-python opencv-python-headless" in lines["packages"]) == status
+
+
+def test_an_engine_is_compared_on_its_own_canvas(jetson, examine, tmp_path, monkeypatch):
+    (tmp_path / "portrait.png").write_bytes(doctor_checks.encode(made_up_frame(Size(100, 200), 0), "PNG"))
+    canvases, run = set(), OnnxRuntimeNetwork.run
+    flags = ("--model", tmp_path / "tiny.onnx", "--backend", "tensorrt", "--image", tmp_path / "portrait.png")
+    (tmp_path / "tiny.onnx").write_bytes(tiny_graph())
+    assert examine(*flags)[0] == 0
+    jetson.network = NumpyNetwork  # so that only the reference is left on ONNX Runtime
+    monkeypatch.setattr(OnnxRuntimeNetwork, "run", lambda self, images: canvases.add(images.shape) or run(self, images))
+    assert examine(*flags)[0] == 0
+    assert canvases == {(1, 320, 256, 3)}  # the CPU's own would be 160 wide
+
+
+def test_the_servers_settings_are_read_and_its_engines_are_built(jetson, examine, tiny, monkeypatch, cache):
+    for name, value in {"MODEL": tiny, "BACKEND": "tensorrt", "PRECISION": "fp32"}.items():
+        monkeypatch.setenv(f"UAVDET_{name}", str(value))
+    status, lines = examine()
+    assert status == 0 and lines["cache"] == f"ok {cache}"
+    jetson.builds.clear()
+    Detector(tiny, size=320, backend="tensorrt", precision="fp32").close()
+    assert not jetson.builds
+
+
+def test_the_doctors_unit_runs_as_the_service_does():
+    def settings(name):
+        text = (Path(__file__).parents[2] / "docker" / name).read_text()
+        return re.findall(
+            r"^(?:User|SupplementaryGroups|Environment\w*|\w+Directory|Protect\w+)=.*", text, re.MULTILINE
+        )
+
+    assert settings("uavdet-doctor.service") == settings("uavdet.service") != []
 
 
 def test_a_crash_is_reported():
-    status, text = doctor._apart(partial(os._exit, 139))
+    status, text = doctor._in_subprocess(partial(os._exit, 139))
     assert status == "FAILED" and "crashed" in text

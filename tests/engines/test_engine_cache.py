@@ -2,49 +2,50 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.damage import erased_pages
 from support.tiny_graph import tiny_graph
 from uavdet import Detector
 from uavdet.artifacts.parity import made_up_frame
 from uavdet.backends.model_source import ModelSource
 from uavdet.backends.tensorrt.build import batch_for, sizes_for
-from uavdet.backends.tensorrt.cache import cached_engine
-from uavdet.backends.tensorrt.file import EngineFile, record_path
+from uavdet.backends.tensorrt.cache import cached_engines
 from uavdet.errors import ModelError
 from uavdet.geometry import Framing, Size
 from uavdet_engines import cuda
 from uavdet_engines.errors import UnavailableError
 
-# Builds with real TensorRT for RTX, and dies by SIGKILL at the given call.
+# Dies by SIGKILL at the given call, in its second engine.
 DOOMED = """
 import os, signal, sys
-from uavdet.backends.tensorrt import build as engine_build
-from uavdet.backends.tensorrt import cache as engine_cache
-from uavdet.backends.tensorrt import file as engine_file
-from uavdet.backends import model_source
-from uavdet import geometry
-from uavdet_engines import cuda
-cuda.describe = lambda: cuda.GpuInfo("GeForce RTX 4090", (8, 9))
-engine_file.EngineFile.try_on_gpu = lambda self: None
-die = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
-if sys.argv[2] == "building":
-    engine_build.tqdm.update = die
-else:
-    syncs = iter([os.fsync] * int(sys.argv[2]) + [die])
-    os.fsync = lambda file: next(syncs)(file)
-engine_cache.cached_engine(model_source.ModelSource(sys.argv[1]), geometry.Framing.of((64, 64), 32), "fp16")
+from uavdet import Detector
+from uavdet.backends.tensorrt import build
+
+owner = os if sys.argv[2] == "fsync" else build.tqdm
+call = getattr(owner, sys.argv[2])
+
+def die_in_the_second(*arguments):
+    if len(sys.modules["tensorrt"].builds) == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return call(*arguments)
+
+setattr(owner, sys.argv[2], die_in_the_second)
+Detector(sys.argv[1])
 """
 
 
 def engine_of(model, size=(64, 64), precision="fp16"):
-    return cached_engine(ModelSource(model), Framing.of(size, 32), precision)
+    [engine] = cached_engines(ModelSource(model), Framing.of(size, 32), precision)
+    return engine
 
 
 def test_a_detector_builds_once_and_says_so(jetson, tiny, capsys):
@@ -54,7 +55,7 @@ def test_a_detector_builds_once_and_says_so(jetson, tiny, capsys):
             assert len(detector(made_up_frame(Size(90, 160), 0))) > 0
         output = capsys.readouterr()
         assert ("Building an fp16 engine of tiny" in output.err) == said and not output.out
-    assert len(jetson.builds) == 1
+    assert len(jetson.builds) == len(detector.framing.fixed) == 2
 
 
 CHANGES = {
@@ -74,19 +75,21 @@ def test_any_change_gets_a_new_engine(jetson, tiny, change):
     assert len(jetson.builds) == 2 and first.path != second.path
 
 
-@pytest.mark.parametrize("file", [lambda path: path, record_path], ids=["plan", "record"])
-def test_a_damaged_engine_is_rebuilt(jetson, tiny, file):
+def test_no_erased_page_reaches_tensorrt(jetson, tiny, cache):
     first = engine_of(tiny)
-    file(first.path).write_bytes(b"")
-    engine_of(tiny)
-    assert EngineFile.read(first.path) == first and len(jetson.builds) == 2
+    [timings] = cache.glob("timings/*")
+    for count, _ in enumerate(erased_pages(first.path), 2):
+        timings.write_bytes(timings.read_bytes()[:-1] + b"\0")
+        assert engine_of(tiny) == first
+        assert len(jetson.builds) == count and jetson.builds[-1].timings == b""
+    assert count > 4
 
 
 def test_an_engine_that_fails_its_check_is_not_kept(jetson, tiny, cache):
     jetson.spoil = lambda outputs: outputs | {"boxes": outputs["boxes"] * float("nan")}
     with pytest.raises(ModelError, match="NaN"):
         Detector(tiny)  # and does not move on to another backend
-    assert not list(cache.rglob("*.engine*"))
+    assert [path.name for path in cache.glob("engines/*")] in ([], ["build.lock"])
 
 
 def test_callers_at_once_share_one_build(jetson, tiny):
@@ -95,22 +98,32 @@ def test_callers_at_once_share_one_build(jetson, tiny):
     assert len(paths) == len(jetson.builds) == 1
 
 
-@pytest.mark.parametrize("moment", ["building", "0", "1"])
-def test_a_killed_build_leaves_nothing_that_loads_and_no_lock(rtx, tiny, cache, moment):
-    killed = subprocess.run([sys.executable, "-c", DOOMED, tiny, moment], env=os.environ, capture_output=True)
+@pytest.mark.slow
+@pytest.mark.parametrize("moment", ["update", "fsync"], ids=["building", "writing"])
+def test_a_killed_build_keeps_the_finished_sizes_and_no_lock(as_jetson, jetson, tiny, moment):
+    killed = subprocess.run(
+        [sys.executable, "-c", DOOMED, tiny, moment], env=os.environ | as_jetson, capture_output=True
+    )
     assert killed.returncode == -signal.SIGKILL, killed.stderr
-    left = list(cache.rglob("*.engine"))
-    assert len(left) == (moment == "1")
-    for path in left:
-        with pytest.raises(ModelError, match="has no"):
-            EngineFile.read(path)
-    assert [engine_of(tiny).path] == list(cache.rglob("*.engine")) and len(rtx.builds) == 1
+    with Detector(tiny) as detector:
+        assert len(jetson.builds) == len(detector.framing.fixed) - 1
 
 
-def test_a_cache_that_cannot_be_made_names_the_setting(jetson, tiny, monkeypatch):
-    monkeypatch.setenv("UAVDET_CACHE_DIR", str(tiny))
-    with pytest.raises(ModelError, match="Set UAVDET_CACHE_DIR"):
+def test_a_build_asks_systemd_for_time_at_each_step(jetson, tiny, monkeypatch):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind("")  # a free abstract address
+        monkeypatch.setenv("NOTIFY_SOCKET", "@" + systemd.getsockname()[1:].decode())
         engine_of(tiny)
+        for _ in range(2):
+            assert systemd.recv(200, socket.MSG_DONTWAIT).startswith(b"EXTEND_TIMEOUT_USEC=900000000\n")
+
+
+def test_a_released_graph_that_takes_the_shape_of_its_input_builds(jetson, tiny):
+    model = onnx.load(tiny)
+    model.graph.node.insert(0, onnx.helper.make_node("Shape", ["images"], ["sides"]))
+    onnx.save(model, tiny)
+    engine_of(tiny)
+    assert len(jetson.builds) == 1
 
 
 def test_a_gpu_that_no_installed_tensorrt_runs_on_is_unavailable(rtx, tiny):

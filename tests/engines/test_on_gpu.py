@@ -8,7 +8,8 @@ import pytest
 from support.scenes import share_found
 from uavdet import Detector
 from uavdet.backends.model_source import ModelSource
-from uavdet.backends.tensorrt.cache import cached_engine
+from uavdet.backends.tensorrt.cache import cached_engines
+from uavdet.backends.tensorrt.file import open_engines
 from uavdet.commands import doctor_checks, main
 from uavdet.geometry import Framing, Size
 from uavdet_engines import cuda, onnxruntime_cuda
@@ -47,9 +48,10 @@ def test_boxes_match_the_cpus_as_shapes_and_batches_alternate(gpu, cache, backen
 
 def test_graphs_of_several_shapes_share_scratch_memory_in_any_order(gpu, cache):
     skip_without("tensorrt", gpu)
-    engine = cached_engine(ModelSource("fa-n"), Framing.of(640, 32), "fp16")
-    with closing(cuda.Gpu()) as device, closing(engine.open()) as network:
-        graphs = [record(device, network, probe, batch) for probe in engine.record.probes for batch in (1, 4)]
+    engines = cached_engines(ModelSource("fa-n"), Framing.of(640, 32), "fp16")
+    with closing(cuda.Gpu()) as device, closing(open_engines(engines)) as network:
+        probes = [probe for engine in engines for probe in engine.record.probes]
+        graphs = [record(device, network, probe, batch) for probe in probes for batch in (1, 4)]
         for index in np.random.default_rng(0).permutation(3 * len(graphs)):
             graphs[index % len(graphs)]()
         graphs.clear()

@@ -2,9 +2,8 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from support.host_gpu import HostGpu
 from support.tiny_graph import tiny_graph
-from uavdet_engines import cuda, onnxruntime_cuda
+from uavdet_engines import onnxruntime_cuda
 from uavdet_engines.errors import EngineError, UnavailableError
 from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
 from uavdet_engines.onnxruntime_cuda import OnnxRuntimeCudaNetwork
@@ -38,10 +37,11 @@ def test_a_provider_that_fails_to_load_never_becomes_the_cpu(sessions, monkeypat
 def test_binding_by_address_on_the_cpu_provider(sessions, monkeypatch):
     monkeypatch.setattr(onnxruntime_cuda, "PROVIDER", "CPUExecutionProvider")
     monkeypatch.setattr(onnxruntime_cuda, "DEVICE", "cpu")
-    network, gpu = OnnxRuntimeCudaNetwork(tiny_graph()), HostGpu(None)
-    gpu.stream = 1234
+    network = OnnxRuntimeCudaNetwork(tiny_graph())
     batches = [np.random.default_rng(0).integers(0, 256, shape, np.uint8) for shape in [(3, 32, 64, 3), (1, 64, 64, 3)]]
-    results = [cuda.run_network(gpu, network, images) for images in batches]
+    results = [[np.empty(shape, np.float32) for shape in network.output_shapes(images.shape)] for images in batches]
+    for images, outputs in zip(batches, results, strict=True):
+        network.bind(images.shape, images.ctypes.data, [output.ctypes.data for output in outputs], 1234)()
     assert [settings.get("user_compute_stream") for [(_, settings)] in sessions] == [None, "1234"]
     for images, outputs in zip(batches, results, strict=True):
         for output, expected in zip(outputs, OnnxRuntimeNetwork(tiny_graph()).run(images), strict=True):

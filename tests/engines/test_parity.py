@@ -43,6 +43,7 @@ def test_the_same_graph_passes_at_any_batch(run, probe):
     assert probe.compare(run(probe.images(3)), "fp32", "it").logit < 1e-3
 
 
+@pytest.mark.slow
 def test_real_fp16_arithmetic_passes_as_fp16(probe):
     """ONNX Runtime computes an FP16 graph mostly in FP32 on a CPU. PyTorch rounds after every operation."""
     torch = pytest.importorskip("torch")

@@ -57,7 +57,7 @@ def test_ctrl_c_stops_a_real_build(needs_rtx):
 
 
 def test_builder_uses_only_real_names(each_trt):
-    build_plan(tiny_graph(), each_trt.target, SHAPES, turing=True, timings=CacheFile("timings"))
+    build_plan(tiny_graph(), each_trt.target, SHAPES, turing=True, timings=CacheFile("timings", 0))
     [build] = each_trt.builds
     assert build.profiles == [[(1, *shape[1:]), (1, *shape[1:]), shape] for shape in SHAPES]
     assert build.flags == ({"REQUIRE_USER_ALLOCATION", "SM75"} if each_trt.target == "tensorrt-rtx" else set())
@@ -68,7 +68,7 @@ def test_builder_uses_only_real_names(each_trt):
 def test_timings_are_reused_but_not_another_devices(jetson):
     for name in ("Orin", "Orin", "Thor"):
         jetson.gpu = cuda.GpuInfo(name, (8, 7))
-        build_plan(tiny_graph(), "tensorrt", SHAPES, timings=CacheFile("timings"))
+        build_plan(tiny_graph(), "tensorrt", SHAPES, timings=CacheFile("timings", 0))
     assert [build.timings for build in jetson.builds] == [b"", b"timed on Orin", b""]
 
 

@@ -1,5 +1,7 @@
 """The runner, on stand-ins that have only the real bindings' names and signatures."""
 
+from contextlib import closing, contextmanager
+
 import numpy as np
 import pytest
 
@@ -18,31 +20,39 @@ def layout(shape, classes=2):
     return {"boxes": (shape[0], rows, 4), "scores": (shape[0], rows, classes)}
 
 
-def open_network(trt, layout=layout):
-    plan = build_plan(tiny_graph(), trt.target, [(4, 32, 64, 3), (4, 64, 32, 3)])
-    return TensorRTNetwork(plan, trt.target, layout, CacheFile("kernels"))
+KERNELS = CacheFile("kernels", "tiny")
 
 
-def test_steps_of_several_shapes_run_in_any_order_with_only_real_names(each_trt):
-    network, gpu, random = open_network(each_trt), cuda.Gpu(), np.random.default_rng(0)
+@contextmanager
+def opened(trt, layout=layout):
+    """Two plans, of which the second has two profiles."""
+    with closing(TensorRTNetwork(trt.target)) as network:
+        for shapes in ([(4, 32, 64, 3)], [(4, 32, 32, 3), (4, 64, 32, 3)]):
+            network.load(build_plan(tiny_graph(), trt.target, shapes), layout, KERNELS)
+        yield network
+
+
+def test_steps_of_several_shapes_run_in_any_order_with_only_real_names(each_trt, simulated_gpu):
+    gpu, random, reference = simulated_gpu, np.random.default_rng(0), OnnxRuntimeNetwork(tiny_graph())
     steps = []
-    for shape in [(1, 32, 64, 3), (4, 64, 32, 3), (3, 32, 64, 3), (1, 32, 64, 3)]:
-        source = gpu.pinned(shape, np.uint8)
-        targets = [gpu.pinned(output, np.float32) for output in network.output_shapes(shape)]
-        steps.append((network.bind(shape, source.address, [target.address for target in targets], 7), source, targets))
-    assert network.capturable
-    reference = OnnxRuntimeNetwork(tiny_graph())
-    for index in (0, 1, 2, 3, 1, 0, 3, 2):
-        step, source, targets = steps[index]
-        source.array[:] = random.integers(0, 256, source.array.shape)
-        step()
-        for target, expected in zip(targets, reference.run(source.array), strict=True):
-            np.testing.assert_array_equal(target.array, expected)
-    assert len({context._.scratch for context in each_trt.contexts}) == 1
+    with opened(each_trt) as network:
+        for shape in [(1, 32, 64, 3), (4, 64, 32, 3), (3, 32, 64, 3), (1, 32, 64, 3)]:
+            source = gpu.pinned(shape, np.uint8)
+            targets = [gpu.pinned(output, np.float32) for output in network.output_shapes(shape)]
+            step = network.bind(shape, source.address, [target.address for target in targets], gpu.stream)
+            steps.append((step, source, targets))
+        assert network.capturable
+        for index in (0, 1, 2, 3, 1, 0, 3, 2):
+            step, source, targets = steps[index]
+            source.array[:] = random.integers(0, 256, source.array.shape)
+            step()
+            gpu.synchronize()
+            for target, expected in zip(targets, reference.run(source.array), strict=True):
+                np.testing.assert_array_equal(target.array, expected)
+        assert len({context._.scratch for context in each_trt.contexts}) == 1
 
-    del steps[0]
-    assert len(each_trt.contexts) == 3
-    network.close()
+        del steps[0]
+        assert len(each_trt.contexts) == 3
     assert not each_trt.contexts
 
 
@@ -60,21 +70,24 @@ def test_the_stand_in_refuses_what_the_bindings_lack(each_trt):
 
 @pytest.mark.parametrize("shape", [(5, 32, 64, 3), (1, 64, 64, 3)])
 def test_a_shape_outside_the_profiles_is_refused(jetson, shape):
-    with pytest.raises(EngineError, match="not built for"):
-        open_network(jetson).output_shapes(shape)
+    with opened(jetson) as network, pytest.raises(EngineError, match="not built for"):
+        network.output_shapes(shape)
 
 
-def test_outputs_that_would_overrun_their_buffers_are_refused(jetson):
-    network = open_network(jetson, lambda shape: layout(shape, classes=1))
-    with pytest.raises(EngineError, match=r"scores are .*\(1, 32, 2\), not float32 \(1, 32, 1\)"):
+def test_outputs_that_would_overrun_their_buffers_are_refused(jetson, simulated_gpu):
+    words = r"scores are .*\(1, 32, 2\), not float32 \(1, 32, 1\)"
+    with opened(jetson, lambda shape: layout(shape, classes=1)) as network, pytest.raises(EngineError, match=words):
         network.bind((1, 32, 64, 3), 1, [2, 3], 7)
 
 
-def test_rtx_keeps_its_kernels_without_a_close_and_survives_a_damaged_cache(rtx):
+def test_rtx_keeps_its_kernels_before_any_close_and_survives_another_drivers(rtx, simulated_gpu):
     images = np.zeros((2, 32, 64, 3), np.uint8)
-    for _ in range(2):
-        cuda.run_network(cuda.Gpu(), open_network(rtx), images)
+    with opened(rtx) as first:
+        cuda.run_network(simulated_gpu, first, images)
+        with opened(rtx) as second:
+            cuda.run_network(simulated_gpu, second, images)
     assert rtx.compiled == [images.shape]
-    CacheFile("kernels").save(b"damaged")
-    cuda.run_network(cuda.Gpu(), open_network(rtx), images)
+    KERNELS.save(b"another driver's")
+    with opened(rtx) as third:
+        cuda.run_network(simulated_gpu, third, images)
     assert rtx.compiled == [images.shape] * 2

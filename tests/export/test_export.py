@@ -40,7 +40,8 @@ def weight_types(path):
     return {tensor.data_type for tensor in onnx.load(path).graph.initializer if len(tensor.dims) == 4}
 
 
-def test_the_default_model_becomes_a_real_fp16_engine_without_torch(needs_rtx, tmp_path):
+@pytest.mark.slow
+def test_a_bundled_model_becomes_a_real_fp16_engine_without_torch(needs_rtx, tmp_path):
     command = [sys.executable, "-c", WITHOUT_TORCH, "fa-n", "--out", tmp_path / "out", "--target", "tensorrt-rtx"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
     assert done.returncode == 0 and "unverified" in done.stdout and not done.stderr, done.stderr
@@ -52,6 +53,7 @@ def test_the_default_model_becomes_a_real_fp16_engine_without_torch(needs_rtx, t
     assert ModelSource(tmp_path / "out/fa-n.fp16.onnx").manifest == engine.manifest
 
 
+@pytest.mark.slow
 def test_a_hybrid_checkpoint_becomes_a_real_fp16_engine(needs_rtx, no_gpu, hybrid, tmp_path, capsys):
     assert export(hybrid, "--out", tmp_path, "--target", "tensorrt-rtx", "--size", "300x256", "--batch", 2) == 0
     assert "of the checkpoint" in capsys.readouterr().out
@@ -134,6 +136,7 @@ def test_a_failure_at_any_stage_leaves_no_file(jetson, tiny, tmp_path, monkeypat
     assert words in capsys.readouterr().err and names(tmp_path / "out") == []
 
 
+@pytest.mark.slow
 def test_a_graph_that_differs_from_its_checkpoint_is_refused(tmp_path, monkeypatch, capsys):
     pytest.importorskip("torch")
     from uavdet.models.deploy import onnx_graph

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from support.tiny_graph import tiny_graph
 from uavdet import Detector
 from uavdet.artifacts.parity import made_up_frame
 from uavdet.backends.tensorrt.file import EngineFile
@@ -47,6 +48,7 @@ def labelled(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_a_real_int8_engine_is_calibrated_and_checked(needs_rtx, no_gpu, images, labelled, tmp_path, capsys):
     flags = ["--calibration", images, "--dataset", labelled, "--min-agreement", 0.8, "--max-drop", 25]
     assert export("fa-n", tmp_path, "--target", "tensorrt-rtx", *flags) == 0
@@ -59,12 +61,14 @@ def test_a_real_int8_engine_is_calibrated_and_checked(needs_rtx, no_gpu, images,
     assert Detector(tmp_path / "fa-n.int8.onnx", backend="onnxruntime").precision == "int8"
 
 
+@pytest.mark.slow
 def test_an_int8_graph_builds_with_no_images(needs_rtx, no_gpu, tmp_path):
     assert export("fa-n", tmp_path, "--target", "onnx") == 0
     assert export(tmp_path / "fa-n.int8.onnx", tmp_path, "--target", "tensorrt-rtx", "--batch", 1) == 0
     assert EngineFile.read(tmp_path / "fa-n.int8.engine").record.origin.graph == "fa-n.int8.onnx"
 
 
+@pytest.mark.slow
 def test_a_hybrid_becomes_a_real_int8_engine(needs_rtx, no_gpu, hybrid, images, tmp_path):
     flags = ["--target", "tensorrt-rtx", "--calibration", images, "--min-agreement", 0, "--batch", 2]
     assert export(hybrid, tmp_path, *flags) == 0
@@ -92,7 +96,7 @@ def test_lost_accuracy_fails_and_leaves_no_file(images, labelled, tmp_path, monk
     ],
 )
 def test_labels_decide_where_they_can(agreed, map50, flags, status, images, labelled, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(stages._Export, "stored_graph", lambda _: b"graph")
+    monkeypatch.setattr(stages._Export, "stored_graph", lambda _: tiny_graph())
     monkeypatch.setattr(stages._Export, "converted", lambda _, stored: stored)
     monkeypatch.setattr(accuracy.Accuracy, "_detect", lambda *_: [None])
     monkeypatch.setattr(accuracy.Accuracy, "_score", lambda *_: map50)

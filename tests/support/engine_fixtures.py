@@ -1,14 +1,16 @@
 """Fixtures that tests/engines and tests/export share."""
 
 import functools
+import json
+import os
 import shutil
 import sys
 from importlib.util import find_spec
 
 import pytest
 
+from support import simulator as simulation
 from support import tensorrt_surface
-from support.host_gpu import HostGpu
 from support.tensorrt_stand_in import StandIn
 from support.tiny_graph import tiny_graph
 from uavdet_engines import cuda
@@ -69,20 +71,16 @@ def surface(request, tmp_path_factory):
 
 
 @pytest.fixture
-def stand_in(monkeypatch, tmp_path_factory):
-    """Makes a stand-in the one TensorRT that is installed, and host memory its GPU."""
-    if not shutil.which("g++"):
-        pytest.skip("needs g++")
+def stand_in(simulator, monkeypatch):
+    """Makes a stand-in the one TensorRT that is installed."""
 
     def install(surface, target):
         module = StandIn(target.replace("-", "_"), surface, RTX_4090 if target == "tensorrt-rtx" else ORIN)
-        module.target, host = target, HostGpu(tmp_path_factory.getbasetemp())
+        module.target = target
         for name in ("tensorrt", "tensorrt_rtx"):
             monkeypatch.setitem(sys.modules, name, module if name == module.__name__ else None)
         monkeypatch.setattr(tensorrt_api, "load", functools.cache(real_load))
         monkeypatch.setattr(cuda, "describe", lambda: module.gpu)
-        monkeypatch.setattr(cuda, "Gpu", lambda: host)
-        monkeypatch.setattr(cuda, "allocate", host.allocate)
         return module
 
     real_load = tensorrt_api.load.__wrapped__
@@ -104,3 +102,17 @@ def rtx(rtx_surface, stand_in):
 def jetson(rtx_surface, stand_in):
     """Standard TensorRT on an Orin, for tests that are not about its names."""
     return stand_in(rtx_surface | {"version": "10.3.0"}, "tensorrt")
+
+
+@pytest.fixture
+def as_jetson(rtx_surface, tmp_path, cache):
+    """Environment variables that make a new process a simulated Jetson."""
+    if not simulation.is_installed():
+        pytest.skip(simulation.MISSING)
+    (tmp_path / "tensorrt.json").write_text(json.dumps(rtx_surface | {"version": "10.3.0"}))
+    folders = [simulation.SOURCES / "site", simulation.SOURCES.parents[1], *filter(None, [os.getenv("PYTHONPATH")])]
+    return {
+        "PYTHONPATH": os.pathsep.join(map(str, folders)),
+        "SIMULATED_JETSON": str(tmp_path / "tensorrt.json"),
+        "UAVDET_CACHE_DIR": str(cache),
+    }

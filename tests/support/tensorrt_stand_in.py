@@ -1,7 +1,7 @@
-"""A stand-in for TensorRT that runs on ONNX Runtime and host memory. It is no run on TensorRT or a GPU.
+"""A stand-in for TensorRT that computes on the CPU, as work on the simulated driver's streams.
 
-Every name, call and argument type is checked against real bindings (see tensorrt_surface.py), and it holds callers to
-the order that TensorRT's headers ask for.
+It is no run on TensorRT or a GPU. Every name, call and argument type is checked against real bindings (see
+tensorrt_surface.py), and it holds callers to the order that TensorRT's headers ask for.
 """
 
 import base64
@@ -9,11 +9,12 @@ import json
 from enum import Enum
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
-from weakref import WeakSet
+from weakref import WeakSet, ref
 
 import numpy as np
+import onnx
 
-from support.host_gpu import view
+from support.simulator import launch_on_stream, view
 from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
 
 PLAIN_TYPES = {"int": int, "SupportsInt": int, "bool": bool, "str": str, "tuple": tuple, "list": list, "Dims": tuple}
@@ -120,7 +121,11 @@ class OnnxParser(Bound):
 
     def parse(self, graph):
         self._.network._.graph = graph
-        return b"uavdet" in graph
+        if b"uavdet" not in graph:
+            return False
+        nodes = onnx.load_from_string(graph).graph.node
+        assert {node.op_type for node in nodes if "images" in node.input} == {"Cast"}, "uint8 may feed only a Cast"
+        return True
 
     def get_error(self, index):
         return "not a graph"
@@ -154,8 +159,8 @@ class Runtime(Bound):
             self._.logger.log(module.ILogger.Severity.ERROR, module.load_fault)
             return None
         plan = json.loads(plan)
-        network = OnnxRuntimeNetwork(base64.b64decode(plan["graph"]))
-        return ICudaEngine(module, profiles=plan["profiles"], network=network)
+        network = module.network(base64.b64decode(plan["graph"]))
+        return ICudaEngine(module, profiles=plan["profiles"], network=network, blank_outputs={})
 
 
 class ICudaEngine(Bound):
@@ -230,7 +235,11 @@ class IExecutionContext(Bound):
         return name in TENSORS and self._change(addresses=self._.addresses | {name: address})
 
     def get_tensor_shape(self, name):
-        return self._run(np.zeros(self._.shape, np.uint8))[name].shape
+        batch, *image = self._.shape
+        blank = self._.engine._.blank_outputs
+        if tuple(image) not in blank:
+            blank[tuple(image)] = self._run(np.zeros((1, *image), np.uint8))
+        return batch, *blank[tuple(image)][name].shape[1:]
 
     def is_stream_capturable(self, stream):
         return self._.config.dynamic_shapes_kernel_specialization_strategy.name == "EAGER"
@@ -242,19 +251,25 @@ class IExecutionContext(Bound):
         if state.config and str(state.shape) not in state.config._.cache._.shapes:
             state.config._.cache._.shapes.add(str(state.shape))
             module.compiled.append(state.shape)
-        for name, output in module.spoil(self._run(view(state.addresses["images"], state.shape, np.uint8))).items():
+        alive = ref(self)  # a graph that outlives its context fails
+        return launch_on_stream(stream, lambda: alive()._compute())
+
+    def _compute(self):
+        state = self._
+        outputs = self._run(view(state.addresses["images"], state.shape, np.uint8))
+        for name, output in state.module.spoil(outputs).items():
             view(state.addresses[name], output.shape, np.float32)[:] = output
-        return True
 
 
 class StandIn(ModuleType):
-    """The module. Tests read `builds`, `contexts` and `compiled`, and set `gpu`, `load_fault` and `spoil`."""
+    """Tests read `builds`, `contexts` and `compiled`, and set `gpu`, `load_fault`, `spoil` and `network`."""
 
     def __init__(self, name, surface, gpu):
         super().__init__(name)
         self.__spec__, self.__version__ = ModuleSpec(name, None), surface["version"]
         self.surface, self.gpu, self.load_fault, self.spoil = surface, gpu, None, lambda outputs: outputs
         self.builds, self.compiled, self.contexts = [], [], WeakSet()
+        self.network = OnnxRuntimeNetwork
         classes = surface["classes"]
         for kind, members in classes.items():
             if any("value" in member for member in members.values()):
