@@ -18,8 +18,9 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 # Linux, Windows and macOS fonts, by file name. Pillow's own font, the last resort, has little beyond ASCII.
 _FONTS = ("DejaVuSans.ttf", "NotoSansCJK-Regular.ttc", "wqy-zenhei.ttc", "arial.ttf", "msyh.ttc", "Arial Unicode.ttf")
-# Bright enough for black text, and unlike each other.
+# Bright enough for text on a dark shade, and unlike each other.
 _COLOURS = ("gold", "darkorange", "aquamarine", "deepskyblue", "lime", "tomato", "plum", "wheat", "white", "magenta")
+_SHADE = (0, 0, 0, 120)  # behind text. It is see-through, as objects that the model missed may lie under a label
 
 
 def annotate(pixels: Pixels, result: Mapping[str, Any]) -> Pixels:
@@ -27,9 +28,11 @@ def annotate(pixels: Pixels, result: Mapping[str, Any]) -> Pixels:
     canvas = pixels.copy()
     long_side = max(canvas.shape[:2])
     thickness, text_size = max(1, round(long_side / 900)), max(11, round(long_side / 130))
+    outset = thickness // 2 + (thickness > 1)  # a thick line would cover a small object
     found = [(item, [round(edge) for edge in item["box"]]) for item in result["detections"]]
     for item, (x1, y1, x2, y2) in reversed(found):  # the best on top
-        cv2.rectangle(canvas, (x1, y1), (x2, y2), colour_of(item["class_id"]), thickness)
+        corners = (x1 - outset, y1 - outset), (x2 + outset, y2 + outset)
+        cv2.rectangle(canvas, *corners, colour_of(item["class_id"]), thickness)
     # In a crowd, labels would hide the objects. Each goes only where it covers no box and no other label.
     taken = np.zeros(canvas.shape[:2], bool)
     for _, (x1, y1, x2, y2) in found:
@@ -62,21 +65,24 @@ def _draw_legend(canvas: Pixels, taken: NDArray[np.bool_], result: Mapping[str, 
         top += len(tag)
 
 
-def _paste(canvas: Pixels, taken: NDArray[np.bool_], tag: Pixels, left: int, top: int) -> None:
+def _paste(canvas: Pixels, taken: NDArray[np.bool_], tag: NDArray[np.uint8], left: int, top: int) -> None:
     area = np.s_[top : top + tag.shape[0], left : left + tag.shape[1]]
     height, width = taken[area].shape
-    canvas[area], taken[area] = tag[:height, :width], True
+    colour, opacity = tag[:height, :width, :3], tag[:height, :width, 3:] / np.float32(255)
+    canvas[area] = np.rint(opacity * colour + (1 - opacity) * canvas[area])
+    taken[area] = True
 
 
 @lru_cache(maxsize=4096)
-def _tag(name: str, class_id: int, figure: str, size: int) -> Pixels:
+def _tag(name: str, class_id: int, figure: str, size: int) -> NDArray[np.uint8]:
+    """H x W x 4: RGB and opacity."""
     name = " ".join(name.split())
     if not (name.isprintable() and _font(name, size)):
         name = f"class {class_id}"  # better than a row of empty squares
     text, font = f"{name} {figure}", _font(name, size) or ImageFont.load_default(size)
     margin = size // 4
-    tag = Image.new("RGB", (round(font.getlength(text)) + 2 * margin, size + margin), colour_of(class_id))
-    ImageDraw.Draw(tag).text((margin, tag.height / 2), text, "black", font, anchor="lm")
+    tag = Image.new("RGBA", (round(font.getlength(text)) + 2 * margin, size + margin), _SHADE)
+    ImageDraw.Draw(tag).text((margin, tag.height / 2), text, colour_of(class_id), font, anchor="lm")
     return np.asarray(tag)
 
 

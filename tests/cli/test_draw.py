@@ -15,15 +15,27 @@ def drawn(label, *boxes, pixels=BLACK):
 
 def test_a_box_gets_an_outline_a_label_and_a_legend_on_a_copy():
     picture = drawn("car")
-    for y, x in ((120, 150), (140, 165), (99, 151), (0, 0)):
+    for y, x in ((120, 150), (140, 165)):
         assert tuple(picture[y, x]) == draw.colour_of(3)
+    assert picture[86:99, 150:200].any() and picture[:13, :50].any()
     assert not picture[102:138, 152:178].any() and not BLACK.any()
 
 
 def test_the_legend_makes_way_for_objects():
     picture = drawn("car", [2, 2, 30, 30])
     assert not picture[4:28, 4:28].any()
-    assert tuple(picture[0, -1]) == draw.colour_of(3)
+    assert picture[:13, -50:].any()
+
+
+def test_what_lies_under_a_label_or_the_legend_can_still_be_seen():
+    contrast = drawn("pedestrian", pixels=BLACK + 200).astype(int) - drawn("pedestrian")
+    for covered in (contrast[87:100, 150:230], contrast[:13, :70]):
+        assert (covered.min(axis=2) >= 80).mean() > 0.7
+
+
+def test_a_thick_outline_leaves_a_small_object_clear():
+    picture = drawn("car", [2000, 100, 2006, 106], pixels=np.zeros((200, 5000, 3), np.uint8))
+    assert picture[103, 1996].any() and not picture[100:106, 2000:2006].any()
 
 
 def test_labels_never_cover_objects():
