@@ -2,11 +2,13 @@
 
 import asyncio
 from concurrent.futures import Future
+from http import HTTPStatus
 
 import numpy as np
 
 from uavdet.detections import Detections
 from uavdet.options import Options
+from uavdet_server.errors import RefusedError
 from uavdet_server.feeds.sources import Source
 from uavdet_server.metrics import Metrics
 from uavdet_server.models import Models
@@ -43,6 +45,11 @@ class Service:
         metrics.gauge("decode_bytes", "Memory set aside for decodes under way.", lambda: self.scheduler.memory_used)
         metrics.gauge("upload_bytes", "Memory that holds encoded images.", lambda: self.uploads.used)
         metrics.gauge("video_bytes", "Memory set aside for clients' video.", lambda: self.video_memory.used)
+
+    def source(self, name: str) -> Source:
+        if name not in self.sources:
+            raise RefusedError(HTTPStatus.NOT_FOUND, "there is no such source: see /v1/sources")
+        return self.sources[name]
 
     def start(self) -> None:
         for source in self.sources.values():

@@ -17,12 +17,13 @@ from starlette.websockets import WebSocket
 
 from uavdet.errors import OptionError, UavdetError
 from uavdet_server.api.access import Guard
-from uavdet_server.api.parameters import StreamQuery, SubscriptionQuery, requested
+from uavdet_server.api.parameters import StreamQuery, SubscriptionQuery, ViewQuery, requested
 from uavdet_server.api.rest import DetectRoute
 from uavdet_server.api.schemas import IMAGE_BODY, Health, Model, ModelList, ModelSummary, Result, Sources, errors
 from uavdet_server.api.stream import StreamSession
 from uavdet_server.api.subscription import subscribe
-from uavdet_server.errors import BusyError, RefusedError, error_response
+from uavdet_server.api.view import SourceView
+from uavdet_server.errors import BusyError, error_response
 from uavdet_server.service import Service
 
 VIEWER = Path(__file__).parents[1] / "viewer"
@@ -90,6 +91,17 @@ def _guarded_routes(service: Service) -> APIRouter:
     async def sources() -> Sources:
         return Sources(sources=[source.status() for source in service.sources.values()])
 
+    views = {source: SourceView(source) for source in service.sources.values()}
+
+    @router.get(
+        "/v1/sources/{name}/view",
+        summary="A source's newest result with its picture",
+        response_class=Response,
+        responses=errors(404, 422) | {200: {"content": {"multipart/form-data": {}}}},
+    )
+    async def view(name: str, query: Annotated[ViewQuery, Query()]) -> Response:
+        return await views[service.source(name)].respond(query)
+
     @router.get("/metrics", summary="Prometheus metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
         return Response(service.metrics.render(), media_type="text/plain; version=0.0.4")
@@ -120,10 +132,9 @@ def _add_socket_routes(api: FastAPI, service: Service) -> None:
 
     @api.websocket("/v1/sources/{name}")
     async def source(socket: WebSocket, name: str, query: Annotated[SubscriptionQuery, Query()]) -> None:
-        if name not in service.sources:
-            raise RefusedError(HTTPStatus.NOT_FOUND, "there is no such source: see /v1/sources")
+        source = service.source(name)
         await socket.accept()
-        await subscribe(socket, service.sources[name], pictures=query.pictures)
+        await subscribe(socket, source, pictures=query.pictures)
 
 
 async def _viewer() -> Response:

@@ -9,9 +9,15 @@ from uavdet.errors import OptionError
 from uavdet.options import Options
 from uavdet_server.models import Models, ServedModel
 
+FULL_SIDE = 8192  # browsers cannot draw much larger pictures
+
 
 class ModelQuery(Options):
     model: str | None = Field(None, description="A name from /v1/models. The default is the first.")
+
+
+class DetectQuery(ModelQuery):
+    picture: bool = Field(False, title="true or false", description="Add the picture as the server read it.")
 
 
 class StreamQuery(ModelQuery):
@@ -25,6 +31,20 @@ class SubscriptionQuery(BaseModel):
 
     pictures: bool = False
     api_key: str | None = Field(None, repr=False)
+
+
+class ViewQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    after: int | None = Field(None, description="The frame that the client has. The reply waits up to 1 s for another.")
+    frame: int | None = Field(None, description="One of the last frames that were sent, to get it again.")
+    side: int = Field(1280, ge=1, le=FULL_SIDE, description="The most pixels on the picture's long side.")
+    max_bytes: int = Field(100_000, ge=0, description="The picture is shrunk to fit. 0 asks for the status alone.")
+    left: int = Field(0, ge=0, description="With top, right and bottom: the part of the frame to send.")
+    top: int = Field(0, ge=0)
+    right: int | None = Field(None, ge=0)
+    bottom: int | None = Field(None, ge=0)
+    crops: bool = Field(False, description="Add a strip with a square for each of the best 12 objects.")
 
 
 def requested(connection: HTTPConnection, query: ModelQuery, models: Models) -> tuple[ServedModel, Options]:

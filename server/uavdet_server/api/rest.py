@@ -1,6 +1,7 @@
 """POST /v1/detect."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 from typing import Annotated
@@ -13,10 +14,11 @@ from starlette.responses import Response
 
 from uavdet.detections import Detections
 from uavdet.errors import ImageError, LimitError
-from uavdet.media.images import MAX_BYTES
+from uavdet.media.images import MAX_BYTES, read_image
 from uavdet.options import Options
-from uavdet_server.api.parameters import ModelQuery, requested
+from uavdet_server.api.parameters import FULL_SIDE, DetectQuery, requested
 from uavdet_server.errors import BusyError, RefusedError, error_response, json_response
+from uavdet_server.pictures import to_base64
 from uavdet_server.scheduling.lanes import Lane
 from uavdet_server.scheduling.memory import MIB
 from uavdet_server.service import Service
@@ -34,12 +36,12 @@ class DetectRoute:
         self._in_flight = 0
         service.metrics.gauge("requests_in_hand", "REST requests queued or under way.", lambda: self._in_flight)
 
-    async def detect(self, request: Request, query: Annotated[ModelQuery, Query()]) -> Response:
+    async def detect(self, request: Request, query: Annotated[DetectQuery, Query()]) -> Response:
         model, options = requested(request, query, self._service.models)
         chunks: list[bytes] = []
         try:
-            outcome = await self._outcome(request, self._lanes[model.name], options, chunks)
-            response = json_response(outcome.to_dict()) if isinstance(outcome, Detections) else error_response(outcome)
+            load = await self._read_image(request, chunks)
+            response = await self._answer(request, self._lanes[model.name], load, options, picture=query.picture)
         except ClientDisconnect:
             response = Response(status_code=_CLIENT_LEFT)
         finally:
@@ -48,9 +50,7 @@ class DetectRoute:
         self._service.metrics.responses.labels(int(response.status_code)).inc()
         return response
 
-    async def _outcome(
-        self, request: Request, lane: Lane, options: Options, chunks: list[bytes]
-    ) -> Detections | BaseException:
+    async def _read_image(self, request: Request, chunks: list[bytes]) -> Callable[[], bytes]:
         content_type = request.headers.get("content-type", "")
         is_form = content_type.lower().startswith("multipart/")
         await self._receive(request, chunks, MAX_BYTES + _FORM_ALLOWANCE * is_form)
@@ -58,17 +58,29 @@ class DetectRoute:
             raise BusyError(f"the queue is full, with {self._in_flight} requests")
         chunks[:] = [b"".join(chunks)]
         body = chunks[0]
-        load = partial(form_file, body, content_type) if is_form else lambda: body
-        future = asyncio.wrap_future(self._service.scheduler.submit(lane, load, options))
+        return partial(form_file, body, content_type) if is_form else lambda: body
+
+    async def _answer(
+        self, request: Request, lane: Lane, load: Callable[[], bytes], options: Options, *, picture: bool
+    ) -> Response:
+        extra: dict[str, str] = {}
+
+        def add_picture(found: Detections) -> Detections:
+            extra["picture"] = to_base64(read_image(load()), FULL_SIDE, quality=88)
+            return found
+
+        submitted = self._service.scheduler.submit(lane, load, options, add_picture if picture else None)
+        future = asyncio.wrap_future(submitted)
         self._in_flight += 1
         try:
             while not (await asyncio.wait([future], timeout=_DISCONNECT_POLL_S))[0]:
                 if await request.is_disconnected():
                     raise ClientDisconnect
-            return future.exception() or future.result()
         finally:
             self._in_flight -= 1
             future.cancel()
+        error = future.exception()
+        return error_response(error) if error else json_response(future.result().to_dict() | extra)
 
     async def _receive(self, request: Request, chunks: list[bytes], limit: int) -> None:
         """Fill `chunks`, each of which is taken from the budget for uploads."""

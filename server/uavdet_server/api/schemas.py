@@ -23,6 +23,7 @@ class Result(BaseModel):
     truncated: bool = Field(description="A cap left objects out.")
     timing_ms: dict[str, float]
     detections: list[Detection]
+    picture: str | None = Field(None, description="If asked for: a base64 JPEG.")
 
 
 class Error(BaseModel):
@@ -69,6 +70,7 @@ _ERRORS = {
     400: "The body is empty, cut off, or no image.",
     401: "The API key is missing or wrong.",
     403: "The origin or host is not allowed.",
+    404: "There is no such source.",
     408: "The upload stalled.",
     413: "Past a limit on bytes, pixels, tiles or memory.",
     422: "A parameter makes no sense.",

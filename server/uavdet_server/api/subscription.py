@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import base64
 from contextlib import suppress
 
-import cv2
-import simplejpeg
 from starlette.status import WS_1012_SERVICE_RESTART
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from uavdet_server.feeds.mailbox import Mailbox, on_loop, send_json, until_first
 from uavdet_server.feeds.sources import Picture, Source, SourceEvent, SourceResult
+from uavdet_server.pictures import to_base64
 
 PICTURE_SIDE = 1280
 
@@ -51,8 +49,4 @@ async def _left(socket: WebSocket) -> None:
 
 
 def _picture(picture: Picture) -> str:
-    pixels = picture()
-    scale = PICTURE_SIDE / max(pixels.shape)
-    size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
-    small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA) if scale < 1 else pixels
-    return base64.b64encode(simplejpeg.encode_jpeg(small, quality=75, colorsubsampling="420")).decode()
+    return to_base64(picture(), PICTURE_SIDE, quality=75)

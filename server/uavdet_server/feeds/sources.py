@@ -98,6 +98,7 @@ class Source:
         from uavdet.media.capture import Capture  # which loads FFmpeg
 
         self.name = spec.name
+        self.newest: SourceResult | None = None  # while it is live
         self._kind = spec.kind
         own = settings.options_of(spec.name)
         self._model = models.get(own.model)
@@ -206,6 +207,7 @@ class Source:
         if isinstance(reply.outcome, Detections):
             self._warn(self._model.detector.scale_warning(reply.outcome))
         if self._is_in("live"):  # after a stall was announced, a result would look like the link's return
+            self.newest = result
             self._publish(result)
 
     def _warn(self, warning: str | None) -> None:
@@ -241,6 +243,7 @@ class Source:
         change = replace(self._current, state=state, reason=reason)
         if change != self._current and not self._stopping:
             self._current = change
+            self.newest = None
             log.info("Source %s: %s%s", self.name, state, f" ({reason})" if reason else "")
             self._publish(change)
 

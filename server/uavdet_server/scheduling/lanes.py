@@ -154,7 +154,10 @@ class FairQueue:
     def make_detected(self, ticket: Ticket) -> None:
         ticket.state = TicketState.DETECTED
         self._detected.append(ticket)
-        self._free(ticket)
+        self._ahead.discard(ticket)
+        may_decode_again = ticket.finish and not ticket.lane.ordered  # earlier tickets of a stream may need its memory
+        if not may_decode_again:
+            self._free(ticket)
 
     def next_to_finish(self) -> Ticket | None:
         due = (ticket for ticket in self._detected if not ticket.lane.ordered or ticket is ticket.lane.tickets[0])

@@ -1,56 +1,73 @@
-// Shows one picture with the boxes that were found in it, and the figures beside it.
-// Names come from models and operators, so they are only ever set as text.
+// Shows one result: its picture, counts and age, or why there is none.
 
-export const byId = (id) => document.getElementById(id);
+import { clearCrops, filterCrops } from "./crops.js";
+import { byId, colour, element, onKeys } from "./dom.js";
+import { setScene } from "./picture.js";
 
-export function element(tag, className, text = "") {
-  return Object.assign(document.createElement(tag), { className, textContent: text });
-}
-
-const LONGEST_SIDE = 2560;
-const RATE_WINDOW_MS = 2000;
-const canvas = byId("canvas");
+const DELAYED_MS = 2000; // an older picture is not called live
+const RECEIVING = ["live", "damaged", "blank", "frozen"];
 const slider = byId("threshold");
-const colour = (classId) => `hsl(${(classId * 137.5 + 50) % 360} 95% 60%)`;
 
-let shown = null; // { picture, result, born, stale }
-let shownAt = [];
-let streaming = false;
+let shown = null; // { picture, result, region, born, stale }
+let state = null;
+let warning = "";
 
-/** `born` is when the picture was taken, on this page's clock. `picture` is null if the browser cannot draw it. */
-export function show(picture, result, born) {
-  shown?.picture?.close();
-  shown = { picture, result, born, stale: false, age: performance.now() - born };
-  shownAt.push(performance.now());
-  byId("frame").textContent = result.frame ?? "–";
-  if (picture) notify("");
-  else notify("This browser cannot draw the picture. Its boxes are shown alone.");
+/** `born` is when a live picture reached the server, on this page's clock. `picture` shows `region` of the image. */
+export function show(picture, result, { born = null, region = [0, 0, result.width, result.height] } = {}) {
+  const before = shown;
+  shown = { picture, result, region, born, stale: false };
+  notify("");
   draw();
-  updateFigures();
+  before?.picture.close();
 }
 
 /** There is no current picture, which must never look like a scene with nothing in it. */
 export function fail(reason) {
   if (shown) shown.stale = true;
+  clearCrops();
   notify(reason, true);
   draw();
 }
 
-export function reset(notice, lowestScore) {
-  shown?.picture?.close();
-  shown = null;
-  shownAt = [];
-  slider.min = lowestScore;
-  byId("frame").textContent = "–";
-  setLink(null);
+export function reset(notice) {
+  shown?.picture.close();
+  shown = state = null;
+  warning = "";
+  byId("player").hidden = true;
+  setDetails([]);
+  clearCrops();
   notify(notice);
   draw();
 }
 
-export function setLink(state) {
-  streaming = state !== null && state !== "ended";
-  byId("link").textContent = byId("link").dataset.state = state ?? "–";
-  updateFigures();
+/** Results hold the scores above `least`. */
+export function setThreshold(value, least) {
+  slider.min = Math.floor(100 * least + 1e-6) / 100;
+  slider.value = Math.floor(100 * value + 1e-6) / 100;
+  draw();
+}
+
+export function setState(next, nextWarning = "") {
+  state = next;
+  warning = nextWarning;
+  drawStatus();
+}
+
+export function setDetails(pairs) {
+  const rows = pairs.map(([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value)));
+  byId("details").replaceChildren(...rows);
+}
+
+/** Shows the pause button, and for a file the other controls. Gives a function that sets the button's word. */
+export function openPlayer(toggle, { file, signal }) {
+  byId("player").hidden = false;
+  byId("player").classList.toggle("file", file);
+  byId("progress").textContent = "";
+  byId("pause").addEventListener("click", toggle, { signal });
+  onKeys({ " ": toggle }, signal);
+  const showPaused = (paused) => (byId("pause").textContent = paused ? "Play" : "Pause");
+  showPaused(false);
+  return showPaused;
 }
 
 function notify(text, isFault = false) {
@@ -60,54 +77,47 @@ function notify(text, isFault = false) {
 
 function draw() {
   const current = shown !== null && !shown.stale;
-  const found = current ? shown.result.detections.filter(({ score }) => score >= slider.valueAsNumber) : [];
+  const objects = current ? shown.result.detections.filter(({ score }) => score >= slider.valueAsNumber) : [];
   byId("threshold-value").textContent = slider.valueAsNumber.toFixed(2);
-  byId("total").textContent = current ? `${found.length}${shown.result.truncated ? "+" : ""}` : "–";
-  canvas.classList.toggle("stale", !current);
-  drawCounts(found);
-  drawPicture(found);
+  byId("frame").textContent = shown?.result.frame ?? "–";
+  byId("total").textContent = current ? objects.length + countMark(shown.result) : "–";
+  byId("canvas").classList.toggle("stale", !current);
+  setScene(shown && { ...shown, width: shown.result.width, height: shown.result.height, objects });
+  filterCrops(slider.valueAsNumber);
+  drawCounts(objects);
+  drawStatus();
 }
 
-function drawPicture(found) {
-  const { width, height } = shown?.result ?? { width: 0, height: 0 };
-  const scale = Math.min(1, LONGEST_SIDE / Math.max(width, height));
-  canvas.width = Math.round(width * scale);
-  canvas.height = Math.round(height * scale);
-  const pen = canvas.getContext("2d");
-  if (shown?.picture) pen.drawImage(shown.picture, 0, 0, canvas.width, canvas.height);
-  const screenPixel = Math.max(canvas.width / canvas.clientWidth, canvas.height / canvas.clientHeight);
-  pen.lineWidth = 1.5 * screenPixel;
-  for (const { box, class_id } of found) {
-    const [x1, y1, x2, y2] = box.map((value) => value * scale);
-    pen.strokeStyle = colour(class_id);
-    pen.strokeRect(x1, y1, x2 - x1, y2 - y1);
-  }
-}
+const countMark = ({ damaged, truncated }) => (damaged ? "?" : truncated ? "+" : "");
 
-function drawCounts(found) {
+function drawCounts(objects) {
   const classes = new Map();
-  for (const { class_id, label } of found) {
+  for (const { class_id, label } of objects) {
     classes.set(class_id, { label, count: (classes.get(class_id)?.count ?? 0) + 1 });
   }
   const rows = [...classes].sort(([a], [b]) => a - b).map(([classId, { label, count }]) => {
-    const row = element("li", "");
     const swatch = element("span", "swatch");
     swatch.style.background = colour(classId);
-    row.append(swatch, element("span", "name", label), element("span", "count", count));
-    return row;
+    return element("li", "", swatch, element("span", "name", label), element("span", "count", count));
   });
   byId("counts").replaceChildren(...rows);
 }
 
-function updateFigures() {
+function drawStatus() {
   const now = performance.now();
-  shownAt = shownAt.filter((time) => now - time < RATE_WINDOW_MS);
-  byId("rate").textContent = streaming ? `${((1000 * shownAt.length) / RATE_WINDOW_MS).toFixed(1)} /s` : "–";
-  const age = shown && (streaming ? now - shown.born : shown.age);
-  byId("age").textContent = !shown ? "–" : age < 1000 ? `${age.toFixed(0)} ms` : `${(age / 1000).toFixed(1)} s`;
+  const age = shown?.born == null ? null : Math.max(0, now - shown.born);
+  const current = shown !== null && !shown.stale;
+  const damaged = current && shown.result.damaged;
+  let word = state;
+  if (RECEIVING.includes(state) && !current) word = "waiting";
+  else if (RECEIVING.includes(state) && age > DELAYED_MS) word = "delayed";
+  else if (state === "live" && damaged) word = "damaged";
+  byId("link").textContent = byId("link").dataset.state = word ?? "–";
+  byId("age").textContent = age === null ? "–" : `${(age / 1000).toFixed(1)} s`;
+  const text = warning || (damaged ? "This picture is damaged: objects may be missed." : "");
+  if (byId("warning").textContent !== text) byId("warning").textContent = text;
 }
 
 slider.addEventListener("input", draw);
-addEventListener("resize", draw);
-setInterval(updateFigures, 250);
+setInterval(drawStatus, 100);
 draw();
