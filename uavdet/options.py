@@ -51,7 +51,7 @@ class Options(BaseModel):
         description="auto, off, or a tile's side in pixels of the full-size image.",
     )
 
-    def __init__(self, **values: Any) -> None:
+    def __init__(self, /, **values: Any) -> None:
         try:
             super().__init__(**values)
         except ValidationError as error:

@@ -48,6 +48,7 @@ def test_bad_requests_name_their_cause(server):
         (server.detect(blank_png(30_000)), 413, "150 megapixels"),
         (server.detect(blank_png(2900), tile=64), 413, "tiles"),
         (server.detect(jpeg(), confidence=0.5), 422, "unknown option"),
+        (server.http.post("/v1/detect?self=1", content=jpeg()), 422, "unknown option"),
         (server.detect(jpeg(), classes="cat"), 422, "red, green, blue"),
         *((server.detect(jpeg(), conf=value), 422, "conf") for value in ("nan", "2", "", "high", ["0.1", "0.2"])),
         (server.detect(jpeg(), tile=1), 422, "tile"),

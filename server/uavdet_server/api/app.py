@@ -17,7 +17,7 @@ from starlette.websockets import WebSocket
 
 from uavdet.errors import OptionError, UavdetError
 from uavdet_server.api.access import Guard
-from uavdet_server.api.parameters import StreamQuery, SubscriptionQuery, ViewQuery, requested
+from uavdet_server.api.parameters import StreamQuery, SubscriptionQuery, ViewQuery, describe_detect_query, requested
 from uavdet_server.api.rest import DetectRoute
 from uavdet_server.api.schemas import IMAGE_BODY, Health, Model, ModelList, ModelSummary, Result, Sources, errors
 from uavdet_server.api.stream import StreamSession
@@ -74,7 +74,7 @@ def _guarded_routes(service: Service) -> APIRouter:
         summary="Detect objects in one image",
         response_model=Result,
         responses=errors(400, 408, 413, 422),
-        openapi_extra={"requestBody": IMAGE_BODY},
+        openapi_extra={"parameters": describe_detect_query(), "requestBody": IMAGE_BODY},
     )(DetectRoute(service).detect)
 
     @router.get("/v1/model", summary="A model's manifest, and the backend in use", responses=errors(422))
@@ -126,7 +126,7 @@ def _add_probes(api: FastAPI, service: Service) -> None:
 def _add_socket_routes(api: FastAPI, service: Service) -> None:
     @api.websocket("/v1/stream")
     async def stream(socket: WebSocket, query: Annotated[StreamQuery, Query()]) -> None:
-        model, options = requested(socket, query, service.models)
+        model, options = requested(socket.query_params, query, service.models)
         await socket.accept()
         await StreamSession(socket, service, model.detector, options, query).run()
 

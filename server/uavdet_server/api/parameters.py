@@ -1,9 +1,10 @@
 """The routes' query parameters."""
 
-from typing import Literal
+from functools import lru_cache
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
-from starlette.requests import HTTPConnection
+from starlette.datastructures import QueryParams
 
 from uavdet.errors import OptionError
 from uavdet.options import Options
@@ -47,10 +48,23 @@ class ViewQuery(BaseModel):
     crops: bool = Field(False, description="Add a strip with a square for each of the best 12 objects.")
 
 
-def requested(connection: HTTPConnection, query: ModelQuery, models: Models) -> tuple[ServedModel, Options]:
-    given = connection.query_params
+def requested(given: QueryParams, query: ModelQuery, models: Models) -> tuple[ServedModel, Options]:
     for name in given:
         if name != "classes" and len(given.getlist(name)) > 1:  # FastAPI would take the last
             raise OptionError(f"{name} is given twice")
     model = models.get(query.model)
     return model, model.options({name: getattr(query, name) for name in given})
+
+
+@lru_cache(maxsize=64)
+def read_detect_query(text: bytes, models: Models) -> tuple[DetectQuery, ServedModel, Options]:
+    """Cached, and not left to FastAPI: reading a query's fields takes it 0.13 ms, a tenth of a 1.4 ms request."""
+    given = QueryParams(text)
+    values: dict[str, Any] = {name: given.getlist(name) if name == "classes" else given[name] for name in given}
+    query = DetectQuery(**values)
+    return query, *requested(given, query, models)
+
+
+def describe_detect_query() -> list[dict[str, Any]]:
+    fields = DetectQuery.model_json_schema()["properties"]
+    return [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]

@@ -4,10 +4,8 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
-from typing import Annotated
 
 import anyio
-from fastapi import Query
 from python_multipart.multipart import File, create_form_parser
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -16,7 +14,7 @@ from uavdet.detections import Detections
 from uavdet.errors import ImageError, LimitError
 from uavdet.media.images import MAX_BYTES, read_image
 from uavdet.options import Options
-from uavdet_server.api.parameters import FULL_SIDE, DetectQuery, requested
+from uavdet_server.api.parameters import FULL_SIDE, read_detect_query
 from uavdet_server.errors import BusyError, RefusedError, error_response, json_response
 from uavdet_server.pictures import to_base64
 from uavdet_server.scheduling.lanes import Lane
@@ -36,8 +34,8 @@ class DetectRoute:
         self._in_flight = 0
         service.metrics.gauge("requests_in_hand", "REST requests queued or under way.", lambda: self._in_flight)
 
-    async def detect(self, request: Request, query: Annotated[DetectQuery, Query()]) -> Response:
-        model, options = requested(request, query, self._service.models)
+    async def detect(self, request: Request) -> Response:
+        query, model, options = read_detect_query(request.scope["query_string"], self._service.models)
         chunks: list[bytes] = []
         try:
             load = await self._read_image(request, chunks)
