@@ -27,7 +27,7 @@ def detect_image(url: str, data: bytes, options: Options, api_key: str | None = 
     """The server's result for one encoded image."""
     if len(data) > MAX_BYTES:
         raise LimitError(f"the file is past the server's limit of {MAX_BYTES // 2**20} MiB")
-    with _connect(url, options, "image", api_key) as socket:
+    with _connect(url, options.as_query(), api_key) as socket:
         with suppress(ConnectionClosed):  # the receiver reports it
             socket.send(data)
         message = next(_receive(socket))
@@ -36,7 +36,9 @@ def detect_image(url: str, data: bytes, options: Options, api_key: str | None = 
     return {name: value for name, value in message.items() if name not in ("frame", "dropped", "age_ms")}
 
 
-def stream_video(url: str, path: str | Path, options: Options, api_key: str | None = None) -> Iterator[dict[str, Any]]:
+def stream_video(
+    url: str, path: str | Path, options: Options, api_key: str | None = None, *, track: bool = False
+) -> Iterator[dict[str, Any]]:
     """The server's message for each frame, in order. One with `detail` tells of a fault that the stream survived.
 
     H.264 and HEVC go as they are stored. Other video, and video that must be turned upright, goes as JPEG images.
@@ -48,7 +50,10 @@ def stream_video(url: str, path: str | Path, options: Options, api_key: str | No
     as_stored = can_go_as_stored(path)
     pieces = transport_stream(path) if as_stored else jpeg_images(path, fields)
     failures: list[Exception] = []
-    with _connect(url, options, "mpegts" if as_stored else "image", api_key) as socket:
+    query = options.as_query() | {"format": "mpegts" if as_stored else "image"}
+    if track:
+        query["track"] = "true"
+    with _connect(url, query, api_key) as socket:
         sender = threading.Thread(target=_send, args=[socket, pieces, failures], name="send", daemon=True)
         sender.start()
         for message in _receive(socket):
@@ -65,12 +70,12 @@ def stream_video(url: str, path: str | Path, options: Options, api_key: str | No
 
 
 @contextmanager
-def _connect(url: str, options: Options, kind: str, api_key: str | None) -> Iterator[ClientConnection]:
+def _connect(url: str, query: dict[str, str], api_key: str | None) -> Iterator[ClientConnection]:
     parts = re.fullmatch(r"(?:(?:http|ws)(s?)://)?([^/?#@]+)(/[^?#]*?)??(?:/v1/stream)?/?", url.strip(), re.IGNORECASE)
     if not parts:
         raise OptionError("Give the server as http://HOST:PORT, and its key in UAVDET_API_KEY.")
     secure, host, prefix = parts.groups("")
-    query = options.as_query() | {"format": kind, "drop": "false"}
+    query = query | {"drop": "false"}
     address = f"ws{secure.lower()}://{host}{prefix}/v1/stream?{urlencode(query)}"
     headers = {"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}
     try:

@@ -11,19 +11,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from uavdet import inputs
 from uavdet.artifacts.catalog import DEFAULT_MODEL
 from uavdet.backends.select import open_backend
 from uavdet.detections import Detections
-from uavdet.errors import ImageError, LimitError, OptionError, UavdetError
+from uavdet.errors import ImageError, LimitError, UavdetError
 from uavdet.frames import FrameStep
 from uavdet.geometry import Size
 from uavdet.inputs import Image
 from uavdet.media.images import Pixels, read_header
 from uavdet.media.video import read_frames
-from uavdet.names import class_key
+from uavdet.names import class_mask
 from uavdet.options import Options
 from uavdet.pipeline import tiling
 from uavdet.pipeline.interface import Encoded, Pass
@@ -78,10 +77,10 @@ class Detector:
         return self._stream(inputs.snapshots(images), self.resolve(_merged(options, keywords)), bgr=bgr)
 
     def video(
-        self, path: str | Path, options: Options | None = None, **keywords: Any
+        self, path: str | Path, options: Options | None = None, *, track: bool = False, **keywords: Any
     ) -> Iterator[tuple[Frame, Detections]]:
         """Each frame of a video file, with its objects. A damaged file gives what it can, then an ImageError."""
-        step = FrameStep(self.resolve(_merged(options, keywords)))
+        step = FrameStep(self.resolve(_merged(options, keywords)), track=track)
         return self.run_frames(read_frames(path), step)
 
     def run_frames(self, frames: Iterable[Frame], step: FrameStep) -> Iterator[tuple[Frame, Detections]]:
@@ -128,7 +127,7 @@ class Detector:
 
     def resolve(self, options: Options) -> Options:
         """`options` with the model's own threshold filled in. Refuses options that do not fit the model."""
-        self._wanted(options)
+        class_mask(self.manifest.classes, options.classes)
         return options.updated(conf=self._conf(options))
 
     def scale_warning(self, found: Detections) -> str | None:
@@ -145,7 +144,7 @@ class Detector:
         """Decode an image and plan its passes, without waiting for the network."""
         began = time.perf_counter()
         selection = Selection(self._conf(options), options.iou)
-        wanted = self._wanted(options)
+        wanted = np.array(class_mask(self.manifest.classes, options.classes))
         loaded = inputs.load(image, bgr=bgr)
         source = Encoded(loaded, read_header(loaded)) if isinstance(loaded, bytes) else loaded
         size = source.header.size if isinstance(source, Encoded) else Size(source.shape[1], source.shape[0])
@@ -168,21 +167,6 @@ class Detector:
 
     def _conf(self, options: Options) -> float:
         return self.manifest.conf if options.conf is None else options.conf
-
-    def _wanted(self, options: Options) -> NDArray[np.bool_]:
-        wanted = np.full(len(self.manifest.classes), options.classes is None)
-        for name in options.classes or ():
-            wanted[self._class_id(name)] = True
-        return wanted
-
-    def _class_id(self, name: str) -> int:
-        names = self.manifest.classes
-        if name in names:
-            return names.index(name)
-        for class_id, known in enumerate(names):
-            if class_key(name) == class_key(known) or name == str(class_id):
-                return class_id
-        raise OptionError(f"{self.manifest.name} has no class {name!r}. It has: {', '.join(names)}")
 
     def close(self) -> None:
         """Free the GPU now. Otherwise that happens with the detector's end, or the program's."""

@@ -39,7 +39,8 @@ def annotate(pixels: Pixels, result: Mapping[str, Any]) -> Pixels:
         taken[y1:y2, x1:x2] = True
     _draw_legend(canvas, taken, result, text_size)
     for item, (x1, y1, _, y2) in found:
-        tag = _tag(item["label"], item["class_id"], f"{item['score']:.2f}", text_size)
+        figure = f"{item['score']:.2f}" if item.get("track_id") is None else f"#{item['track_id']}"
+        tag = _tag(item["label"], item["class_id"], figure, text_size)
         height, width = tag.shape[:2]
         left = max(0, min(x1, canvas.shape[1] - width))
         for top in (y1 - height, y2):

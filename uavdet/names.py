@@ -1,6 +1,9 @@
 """Compares class and file names as users type them."""
 
 import unicodedata
+from collections.abc import Iterable, Sequence
+
+from uavdet.errors import OptionError
 
 
 def class_key(name: str) -> str:
@@ -11,3 +14,20 @@ def class_key(name: str) -> str:
 def fold(text: str) -> str:
     """Text without the differences of case and accent encoding that copying between systems brings."""
     return unicodedata.normalize("NFC", text).casefold()
+
+
+def class_mask(classes: Sequence[str], wanted: Iterable[str] | None) -> list[bool]:
+    """For each of a model's classes, whether `wanted` gives its name or id. None wants all."""
+    if wanted is None:
+        return [True] * len(classes)
+    ids = {_class_id(classes, name) for name in wanted}
+    return [class_id in ids for class_id in range(len(classes))]
+
+
+def _class_id(classes: Sequence[str], name: str) -> int:
+    if name in classes:
+        return classes.index(name)
+    for class_id, known in enumerate(classes):
+        if class_key(name) == class_key(known) or name == str(class_id):
+            return class_id
+    raise OptionError(f"the model has no class {name!r}. It has: {', '.join(classes)}")

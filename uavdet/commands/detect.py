@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from uavdet.cli import add_model_arguments, add_option_arguments, open_detector, options_from
 from uavdet.commands.runners import LocalRunner, RemoteRunner, Runner
-from uavdet.detections import Detections
+from uavdet.detections import NO_TRACK, Detections
 from uavdet.draw import annotate
 from uavdet.errors import ImageError, LimitError, OptionError, OutputError, SeveralPicturesError, UavdetError
 from uavdet.media import video
@@ -34,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("sources", nargs="+", type=Path, metavar="SOURCE", help="an image, a video or a folder")
     add_model_arguments(parser)
     add_option_arguments(parser)
+    parser.add_argument("--track", action="store_true", help="give each object of a video an id")
     parser.add_argument("--json", action="store_true", help="print a JSON object a line, for each image or frame")
     parser.add_argument("--out", type=Path, metavar="DIR", help="save annotated copies; no file is ever replaced")
     parser.add_argument("--server", metavar="URL", help="let this uavdet-server detect (key: $UAVDET_API_KEY)")
@@ -50,6 +51,8 @@ def run(args: Namespace) -> int:
         report.note(f"Skipped files of other kinds: {_counted(listing.skipped)}")
     if not listing.sources:
         return 1
+    if args.track and not all(source.is_video for source in listing.sources):
+        report.note("--track gives ids within a video: the objects in single images get none")
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
     with (
@@ -80,12 +83,12 @@ def _open_runner(args: Namespace, options: Options, report: _Report) -> Iterator
         for name, default in args.model_defaults.items():
             if getattr(args, name) != default:
                 raise OptionError(f"--{name} has no effect with --server: give it to uavdet-server")
-        yield RemoteRunner(args.server)
+        yield RemoteRunner(args.server, track=args.track)
         return
     with open_detector(args) as detector:
         detector.resolve(options)
         report.note(f"{detector.manifest.name}: {detector.backend}, {detector.precision}, {detector.device}")
-        yield LocalRunner(detector)
+        yield LocalRunner(detector, track=args.track)
 
 
 @dataclass(frozen=True)
@@ -181,6 +184,8 @@ def _as_json(path: Path, found: Detections, annotated: Path | None) -> str:
 def _as_text(path: Path, found: Detections, annotated: Path | None) -> str:
     place = str(path) if found.frame is None else f"{path} frame {found.frame} ({found.time_s:.2f} s)"
     line = f"{place}: {_counted(found.labels) or 'nothing found'}"
+    if found.track_ids is not None and (ids := sorted(set(found.track_ids.tolist()) - {NO_TRACK})):
+        line += f" (ids {' '.join(map(str, ids))})"
     if found.truncated:
         line += ", and more past --max-detections"
     if found.damaged:

@@ -26,20 +26,23 @@ class Runner(Protocol):
 
 
 class LocalRunner:
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, detector: Detector, *, track: bool) -> None:
         self._detector = detector
+        self._track = track
 
     def images(self, paths: Sequence[Path], options: Options) -> Iterator[Detections | UavdetError]:
         return self._detector.stream(paths, options)
 
     def video(self, path: Path, options: Options, *, with_pixels: bool) -> Iterator[tuple[Detections, Pixels | None]]:
-        for frame, found in self._detector.video(path, options):
+        for frame, found in self._detector.video(path, options, track=self._track):
             yield found, frame.pixels if with_pixels else None
 
 
 class RemoteRunner:
-    def __init__(self, url: str) -> None:
-        self._url, self._api_key = url, os.environ.get("UAVDET_API_KEY") or None
+    def __init__(self, url: str, *, track: bool) -> None:
+        self._url = url
+        self._track = track
+        self._api_key = os.environ.get("UAVDET_API_KEY") or None
 
     def images(self, paths: Sequence[Path], options: Options) -> Iterator[Detections | UavdetError]:
         from uavdet.client import detect_image
@@ -56,7 +59,7 @@ class RemoteRunner:
         from uavdet.client import stream_video
 
         frames, fault = read_frames(path), None
-        for result in stream_video(self._url, path, options, self._api_key):
+        for result in stream_video(self._url, path, options, self._api_key, track=self._track):
             if "detail" in result:
                 fault = fault or result["detail"]
             elif with_pixels:  # decoded here too, as only boxes come back

@@ -1,0 +1,1 @@
+"""Track ids, camera motion, and counts at lines and in zones."""
