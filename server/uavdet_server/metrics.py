@@ -21,6 +21,7 @@ class Metrics:
         self.source_dropped = self._source_counter("dropped", "Frames of a source that were skipped.")
         self.source_reconnects = self._source_counter("reconnects", "Times that a source was opened again.")
         self.source_unrecorded = self._source_counter("unrecorded", "Results that could not be recorded.")
+        self.source_crops_lost = self._source_counter("crops_lost", "Crops that could not be recorded.")
         self.source_state = Gauge(
             "uavdet_source_state", "1 for the state that a source is in.", ["source", "state"], registry=registry
         )

@@ -24,6 +24,7 @@ class SourceOptions(Options):
     """What `--source-option` can set."""
 
     model: str | None = None
+    track: bool | None = Field(None, title="true or false")
     rotate: int = Field(0, ge=0, le=270, multiple_of=90, title="0, 90, 180 or 270 degrees clockwise")
 
 
@@ -49,7 +50,9 @@ class Settings(Options, BaseSettings):
     source_option: Sequence[str] = Field(
         (), description=f"NAME.KEY=VALUE, for one source. The keys are {', '.join(SourceOptions.model_fields)}."
     )
-    record: Path | None = Field(None, description="A folder in which to keep the results of sources.")
+    track: bool = Field(False, description="Give the objects of sources track ids. --record does so too.")
+    record: Path | None = Field(None, description="A folder for the results of sources, and a crop of each track.")
+    max_crops_mb: PositiveInt = Field(1024, description="MiB of each source's crops under --record.")
     stall_timeout: Seconds = Field(3, description="Seconds without a picture, after which a source is stalled.")
     first_frame_timeout: Seconds = Field(5, description="Seconds of data with no picture, before a source is reopened.")
     hang_timeout: Seconds = Field(30, description="Seconds in one step of detection, before the server is unhealthy.")

@@ -197,7 +197,7 @@ def camera():
 
 
 def test_a_source_behind_a_key_shows_its_state_and_age(serve, camera, page):
-    server = serve(api_key="k3y", source=[f"nose cam={camera.url}"])
+    server = serve(api_key="k3y", track=True, source=[f"nose cam={camera.url}"])
     page.goto(server.url)
     for key, outcome in (("wr\u00f6ng", "That is not the key."), ("k3y", "nose cam")):
         page.fill("#key", key)
@@ -205,7 +205,8 @@ def test_a_source_behind_a_key_shows_its_state_and_age(serve, camera, page):
         expect(page.get_by_text(outcome)).to_be_visible()
     page.click("#sources button")
     expect(page.locator("#counts li")).to_have_text(["red1"])
-    expect(page.locator("#crops li")).to_have_count(1)
+    expect(page.locator("#crops li")).to_contain_text(["red#"])
+    expect(page.locator("#totals dt")).to_have_text(["red"])
 
     page.click("#pause")
     expect(page.locator("#progress")).to_contain_text("Full resolution")

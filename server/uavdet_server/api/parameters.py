@@ -23,6 +23,7 @@ class DetectQuery(ModelQuery):
 
 class StreamQuery(ModelQuery):
     format: Literal["image", "h264", "hevc", "mpegts"] = Field("image", title="image, h264, hevc or mpegts")
+    track: bool = Field(False, title="true or false")
     drop: bool = Field(True, title="true or false")
     api_key: str | None = Field(None, repr=False)  # the guard has checked it
 

@@ -47,7 +47,8 @@ class StreamSession:
         self._detector = detector
         self._format = query.format
         self._drop = query.drop
-        self._lane = FrameLane(service.scheduler, detector, FrameStep(options, live=True), drop=query.drop)
+        step = FrameStep(options, live=True, track=query.track)
+        self._lane = FrameLane(service.scheduler, detector, step, drop=query.drop)
         self._mailbox = Mailbox[Reply | str | _Close]()
         self._counts = FrameCounts(service.metrics.stream_answered, service.metrics.stream_dropped)
         self._room = asyncio.Semaphore(service.scheduler.lookahead + 1)  # when no frame may be dropped

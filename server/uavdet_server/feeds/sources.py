@@ -19,10 +19,13 @@ from uavdet.detections import Detections
 from uavdet.frames import FrameStep
 from uavdet.media.images import Pixels
 from uavdet.media.source_spec import SourceSpec
+from uavdet_server.feeds.crops import CropRecorder
 from uavdet_server.feeds.recorder import Recorder
 from uavdet_server.feeds.replies import FrameCounts, FrameInfo, FrameLane, Reply
+from uavdet_server.feeds.totals import TrackTotals
 from uavdet_server.metrics import Metrics
 from uavdet_server.models import Models
+from uavdet_server.scheduling.memory import MIB
 from uavdet_server.scheduling.scheduler import Scheduler
 from uavdet_server.settings import Settings
 
@@ -50,6 +53,7 @@ class SourceStatus(BaseModel):
     reconnects: int
     last_picture_s: float | None = Field(description="Seconds since the last picture.")
     recording_error: str | None
+    totals: dict[str, int] | None = Field(description="Tracks of each class since the start, if it is tracked.")
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,14 @@ class Source:
         self._options = self._model.options({name: getattr(own, name) for name in own.model_fields_set})
         self._rotate = own.rotate
         self._stall_timeout = settings.stall_timeout
-        self._lane = FrameLane(scheduler, self._model.detector, FrameStep(self._options, live=True), drop=True)
+        track = (settings.track or bool(settings.record)) if own.track is None else own.track
+        self._crops = None
+        if track and settings.record:
+            folder, lost = settings.record / f"{spec.name}.crops", metrics.source_crops_lost.labels(spec.name)
+            self._crops = CropRecorder(folder, settings.max_crops_mb * MIB, self._model.name, lost.inc)
+        self._tracks = TrackTotals(self._crops.offer if self._crops else None) if track else None
+        step = FrameStep(self._options, live=True, track=track, observers=[self._tracks] if self._tracks else [])
+        self._lane = FrameLane(scheduler, self._model.detector, step, drop=True)
         self._lock = threading.Lock()
         self._subscribers: list[Subscriber] = []
         self._current = StateChange(spec.name, "connecting", None)
@@ -139,8 +150,9 @@ class Source:
     def close(self, timeout: float) -> bool:
         """Whether the reading thread ended in time."""
         self._capture.stop()
-        if self._recorder:
-            self._recorder.close()
+        for recorder in (self._recorder, self._crops):
+            if recorder:
+                recorder.close()
         if self._capture.thread.is_alive():
             self._capture.thread.join(timeout)
         return not self._capture.thread.is_alive()
@@ -168,7 +180,8 @@ class Source:
                 dropped=self._counts.dropped,
                 reconnects=self._reconnects,
                 last_picture_s=self._last_picture and round(time.monotonic() - self._last_picture, 2),
-                recording_error=self._recorder.error if self._recorder else None,
+                recording_error=next((one.error for one in (self._recorder, self._crops) if one and one.error), None),
+                totals=self._tracks.totals if self._tracks else None,
             )
 
     def check_for_stall(self) -> None:
@@ -203,7 +216,7 @@ class Source:
         received_at = datetime.fromtimestamp(time.time() - (time.monotonic() - reply.frame.arrived), timezone.utc)
         result = SourceResult(self.name, reply, self._model.name, picture, received_at, self._counts.dropped)
         if self._recorder:
-            self._recorder.append(result.to_dict())
+            self._recorder.append(result.to_dict() | ({"run": self._crops.run} if self._crops else {}))
         if isinstance(reply.outcome, Detections):
             self._warn(self._model.detector.scale_warning(reply.outcome))
         if self._is_in("live"):  # after a stall was announced, a result would look like the link's return

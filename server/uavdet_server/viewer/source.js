@@ -4,7 +4,7 @@ import { call, RETRY_MS } from "./api.js";
 import { clearCrops, splitStrip } from "./crops.js";
 import { byId, clamp, sleep } from "./dom.js";
 import { wantedView } from "./picture.js";
-import { fail, openPlayer, reset, setDetails, setState, setThreshold, show } from "./stage.js";
+import { fail, openPlayer, reset, setDetails, setState, setThreshold, setTotals, show } from "./stage.js";
 
 const TRANSFER_MS = 200; // the time that a picture may take on the link
 const LEAST_BYTES = 4000;
@@ -92,9 +92,10 @@ export async function showSource(name, signal) {
   function showStatus(status) {
     if (settings !== `${status.model} ${status.conf}`) setThreshold(status.conf, status.conf);
     settings = `${status.model} ${status.conf}`;
-    const warnings = [status.warning, status.recording_error && `Results are not being recorded: ${status.recording_error}`];
+    const warnings = [status.warning, status.recording_error && `Recording has a fault: ${status.recording_error}`];
     setState(paused ? "paused" : stateOf(status), warnings.filter(Boolean).map((text) => `${text[0].toUpperCase()}${text.slice(1)}.`).join(" "));
     setDetails(detailsOf(status));
+    setTotals(status.totals);
   }
 
   while (!signal.aborted) {

@@ -35,6 +35,7 @@ export function reset(notice) {
   warning = "";
   byId("player").hidden = true;
   setDetails([]);
+  setTotals(null);
   clearCrops();
   notify(notice);
   draw();
@@ -53,9 +54,16 @@ export function setState(next, nextWarning = "") {
   drawStatus();
 }
 
-export function setDetails(pairs) {
-  const rows = pairs.map(([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value)));
-  byId("details").replaceChildren(...rows);
+const toRow = ([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value));
+
+export const setDetails = (pairs) => byId("details").replaceChildren(...pairs.map(toRow));
+
+/** The number of tracks of each class, or null if the input is not tracked. */
+export function setTotals(totals) {
+  const pairs = Object.entries(totals ?? {}).sort(([a], [b]) => a.localeCompare(b));
+  byId("tracked").hidden = totals === null;
+  byId("tracked-total").textContent = pairs.reduce((sum, [, count]) => sum + count, 0);
+  byId("totals").replaceChildren(...pairs.map(toRow));
 }
 
 /** Shows the pause button, and for a file the other controls. Gives a function that sets the button's word. */
