@@ -5,10 +5,12 @@ from __future__ import annotations
 import io
 import os
 import re
+import shlex
 import sys
 import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from uavdet.artifacts.catalog import BACKENDS, DEFAULT_MODEL, PRECISIONS, bundled_names
@@ -31,8 +33,22 @@ def parse_size(text: str) -> int | tuple[int, int]:
     return (int(match[1]), int(match[2])) if match[2] else int(match[1])
 
 
+def split_models(text: str) -> list[str]:
+    """The entries of UAVDET_MODEL. One model's path needs no quotes, even with spaces in it."""
+    try:
+        return [text] if Path(text).expanduser().is_file() else shlex.split(text)
+    except ValueError as error:
+        raise OptionError(f"No model file {text}, and as a list of models it has a fault: {error}") from None
+
+
+def split_model_name(entry: str) -> tuple[str | None, str]:
+    """The two parts of NAME=MODEL, where the name may be left out."""
+    named = None if Path(entry).exists() else re.fullmatch(r"([\w.-]+)=(.+)", entry)
+    return (named[1], named[2]) if named else (None, entry)
+
+
 def add_model_arguments(parser: ArgumentParser) -> None:
-    models = f"{', '.join(bundled_names())}, or a .safetensors, .onnx or .engine file (default: %(default)s)"
+    models = f"{', '.join(bundled_names())}, or a .safetensors, .onnx or .engine file (default: {DEFAULT_MODEL})"
     parser.add_argument("--model", default=DEFAULT_MODEL, help=models)
     parser.add_argument("--size", type=parse_size, metavar="N|WxH", help="network input (default: the model's own)")
     parser.add_argument("--backend", choices=BACKENDS, default="auto", help="default: the fastest available")

@@ -1,14 +1,13 @@
 """The models that one server holds, by name."""
 
 import logging
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
+from uavdet.cli import split_model_name
 from uavdet.detector import Detector
 from uavdet.errors import OptionError
 from uavdet.options import Options
@@ -51,11 +50,10 @@ def open_models(settings: Settings) -> Iterator[Models]:
     detectors: dict[str, Detector] = {}
     with ExitStack() as stack:
         for text in settings.model:
-            named = None if Path(text).exists() else re.fullmatch(r"([\w.-]+)=(.+)", text)
-            model = named[2] if named else text
+            given_name, model = split_model_name(text)
             detector = Detector(model, size=settings.size, backend=settings.backend, precision=settings.precision)
             stack.enter_context(detector)
-            name = named[1] if named else detector.manifest.name
+            name = given_name or detector.manifest.name
             if name in detectors:
                 raise OptionError(f"Two models are named {name}. Name them with --model NAME=MODEL.")
             log.info("%s on %s (%s, %s)", name, detector.device, detector.backend, detector.precision)

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt, ValidationError, field_validator, model
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from uavdet.artifacts.catalog import BACKENDS, DEFAULT_MODEL, PRECISIONS, bundled_names
-from uavdet.cli import parse_size
+from uavdet.cli import parse_size, split_models
 from uavdet.errors import OptionError
 from uavdet.media.source_spec import SourceSpec
 from uavdet.options import Options
@@ -89,8 +89,7 @@ class Settings(Options, BaseSettings):
     @field_validator("model", mode="before")
     @classmethod
     def _split_models(cls, value: Any) -> list[str]:
-        """One model's path needs no quotes, even with spaces in it."""
-        return [value] if isinstance(value, str) and Path(value).expanduser().is_file() else _repeated(value)
+        return split_models(value) if isinstance(value, str) else list(value)
 
     @field_validator("source_option", mode="before")
     @classmethod

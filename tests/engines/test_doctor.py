@@ -110,12 +110,15 @@ def test_an_engine_is_compared_on_its_own_canvas(jetson, examine, tmp_path, monk
 
 
 def test_the_servers_settings_are_read_and_its_engines_are_built(jetson, examine, tiny, monkeypatch, cache):
-    for name, value in {"MODEL": tiny, "BACKEND": "tensorrt", "PRECISION": "fp32"}.items():
+    other = tiny.with_name("other.onnx")
+    other.write_bytes(tiny_graph(seed=1))
+    for name, value in {"MODEL": f"{tiny} thermal={other}", "BACKEND": "tensorrt", "PRECISION": "fp32"}.items():
         monkeypatch.setenv(f"UAVDET_{name}", str(value))
     status, lines = examine()
     assert status == 0 and lines["cache"] == f"ok {cache}"
     jetson.builds.clear()
-    Detector(tiny, size=320, backend="tensorrt", precision="fp32").close()
+    for model in (tiny, other):
+        Detector(model, size=320, backend="tensorrt", precision="fp32").close()
     assert not jetson.builds
 
 

@@ -5,6 +5,7 @@ import json
 import shlex
 
 import numpy as np
+import onnx
 import pytest
 
 from support.engine_fixtures import RTX_4090
@@ -13,6 +14,7 @@ from uavdet import Detector
 from uavdet.artifacts.parity import made_up_frame
 from uavdet.backends.tensorrt.file import EngineFile, record_path
 from uavdet.errors import ModelError
+from uavdet.geometry import Size
 from uavdet_engines import cuda
 from uavdet_export.cli import main
 
@@ -181,3 +183,23 @@ def test_a_record_of_format_version_1_opens_whole(tmp_path):
     (tmp_path / "old.engine").write_bytes(b"plan")
     (tmp_path / "old.engine.json").write_text(json.dumps(fields))
     assert EngineFile.read(tmp_path / "old.engine").record.model_dump(mode="json", exclude_unset=True) == fields
+
+
+def test_an_onnx_manifest_of_format_version_1_opens_whole(tmp_path):
+    """Users keep these. Never edit this one to make the test pass."""
+    fields = {
+        "format_version": 1,
+        "name": "old",
+        "classes": ["a", "b"],
+        "architecture": {"backbone": "fa"},
+        "input_size": 96,
+        "size_multiple": 32,
+        "precision": "fp32",
+        "provenance": {"data": "mine"},
+    }
+    model = onnx.load_from_string(tiny_graph())
+    onnx.helper.set_model_props(model, {"uavdet": json.dumps(fields)})
+    onnx.save(model, tmp_path / "old.onnx")
+    detector = Detector(tmp_path / "old.onnx", backend="onnxruntime")
+    assert detector.manifest.model_dump(mode="json", include=set(fields)) == fields
+    assert len(detector(made_up_frame(Size(160, 90), 0))) > 0

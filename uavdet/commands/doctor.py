@@ -16,8 +16,8 @@ from tempfile import TemporaryFile
 from typing import Literal
 
 from uavdet.artifacts.cache import VARIABLE, cache_folder
-from uavdet.artifacts.catalog import BACKENDS, locate
-from uavdet.cli import add_model_arguments
+from uavdet.artifacts.catalog import BACKENDS, DEFAULT_MODEL, locate
+from uavdet.cli import add_model_arguments, split_model_name, split_models
 from uavdet.commands import doctor_checks
 from uavdet.errors import UavdetError
 from uavdet.geometry import Size
@@ -30,7 +30,7 @@ Status = Literal["ok", "missing", "FAILED"]
 
 GPU_BACKENDS = ("tensorrt", "torch-cuda", "onnxruntime-cuda")
 JETSON_RELEASE = Path("/etc/nv_tegra_release")
-_SERVER_SETTINGS = ("model", "size", "backend", "precision")  # read so that its engines are the ones built here
+_SERVER_SETTINGS = ("size", "backend", "precision")  # read so that its engines are the ones built here
 _ONE_OF = (  # each group's packages write to one folder
     ("onnxruntime", "onnxruntime-gpu"),
     ("opencv-python", "opencv-python-headless", "opencv-contrib-python", "opencv-contrib-python-headless"),
@@ -40,7 +40,8 @@ _ONE_OF = (  # each group's packages write to one folder
 def add_arguments(parser: ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument("--image", type=Path, help="a photo to try the backends on (default: a made-up frame)")
-    parser.set_defaults(**{name: value for name in _SERVER_SETTINGS if (value := os.getenv(f"UAVDET_{name.upper()}"))})
+    settings = {name: os.getenv(f"UAVDET_{name.upper()}", "").strip() for name in _SERVER_SETTINGS}
+    parser.set_defaults(model=None, **{name: value for name, value in settings.items() if value})
     parser.epilog = (
         "As for the server, UAVDET_MODEL, UAVDET_SIZE, UAVDET_BACKEND and UAVDET_PRECISION set the defaults. "
         "Exits with 1 if a part fails, if the --backend asked for is missing, or if there is an NVIDIA driver "
@@ -59,14 +60,12 @@ class _Report(dict[str, Status]):
 
 
 def run(args: Namespace) -> int:
-    is_engine = locate(args.model).engine is not None
+    models = {model: locate(model) for model in ([args.model] if args.model else _served_models())}
     if args.image:
         image = images.read_bytes(args.image)
     else:
         image = doctor_checks.encode(doctor_checks.frame(Size(1920, 1080)), "JPEG")
     images.read_header(image)
-    asked = "tensorrt" if is_engine and args.backend == "auto" else args.backend
-    backends = BACKENDS[1:] if asked == "auto" else (asked,)
     report = _Report()
 
     print(f"uavdet {version('uavdet')}, Python {platform.python_version()}, {platform.system()} {platform.machine()}")
@@ -81,17 +80,29 @@ def run(args: Namespace) -> int:
     report.attempt_on_gpu("JPEG on the GPU", doctor_checks.gpu_jpeg_decoder)
     for codec in doctor_checks.VIDEO_CODECS:
         report.attempt(codec, partial(doctor_checks.video_decoder, codec), isolated=True)
-    print(f"Backends, with {args.model}")
-    check = doctor_checks.BackendCheck(args.model, args.size, args.precision, image)
-    for name in backends:
-        if name in GPU_BACKENDS and not is_engine:  # a stale engine is named even with no GPU
-            report.attempt_on_gpu(name, partial(check.run, name))
-        else:
-            report.attempt(name, partial(check.run, name), isolated=True)
+    faults = []
+    for model, files in models.items():
+        print(f"Backends, with {model}")
+        asked = "tensorrt" if files.engine and args.backend == "auto" else args.backend
+        backends = BACKENDS[1:] if asked == "auto" else (asked,)
+        check = doctor_checks.BackendCheck(model, args.size, args.precision, image)
+        for name in backends:
+            if name in GPU_BACKENDS and not files.engine:  # a stale engine is named even with no GPU
+                report.attempt_on_gpu(name, partial(check.run, name))
+            else:
+                report.attempt(name, partial(check.run, name), isolated=True)
+        faults.append(_fault(report, backends))
 
-    fault = _fault(report, backends)
-    print(fault or f"Ready, with the {next(name for name in backends if report[name] == 'ok')} backend.")
-    return 1 if fault else 0
+    if fault := next(filter(None, faults), None):
+        print(fault)
+        return 1
+    print(f"Ready, with the {next(name for name in backends if report[name] == 'ok')} backend.")
+    return 0
+
+
+def _served_models() -> list[str]:
+    entries = split_models(os.getenv("UAVDET_MODEL", "").strip()) or [DEFAULT_MODEL]
+    return [split_model_name(entry)[1] for entry in entries]
 
 
 def _fault(statuses: dict[str, Status], backends: tuple[str, ...]) -> str | None:
