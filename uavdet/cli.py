@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 EXTRA_OF_MODULE = {
     **dict.fromkeys(("faster_coco_eval", "matplotlib"), "eval"),
     **dict.fromkeys(("safetensors", "torch", "torchvision"), "train"),
+    "ray": "ray",
 }
 
 
@@ -53,6 +54,10 @@ def add_model_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--size", type=parse_size, metavar="N|WxH", help="network input (default: the model's own)")
     parser.add_argument("--backend", choices=BACKENDS, default="auto", help="default: the fastest available")
     parser.add_argument("--precision", choices=PRECISIONS, default="auto", help="default: the fastest available")
+
+
+def add_ray_argument(parser: ArgumentParser) -> None:
+    parser.add_argument("--ray", metavar="ADDRESS", help="work on this Ray cluster; `local` starts one on this machine")
 
 
 def open_detector(args: Namespace) -> Detector:

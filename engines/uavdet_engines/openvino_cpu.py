@@ -10,6 +10,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from uavdet_engines.cores import thread_limit
 from uavdet_engines.errors import EngineError
 from uavdet_engines.network import Cache, Shape
 
@@ -36,6 +37,7 @@ class OpenVinoNetwork:
         self._config = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_PRECISION_HINT": self.precision.replace("fp", "f"),
+            "INFERENCE_NUM_THREADS": thread_limit(),
             "ENABLE_CPU_PINNING": False,  # decoding shares the cores
         }
         cpu = self._core.get_property("CPU", "FULL_DEVICE_NAME")

@@ -15,7 +15,7 @@ from pathlib import Path
 import orjson
 from tqdm import tqdm
 
-from uavdet.cli import add_model_arguments, add_option_arguments, open_detector, options_from
+from uavdet.cli import add_model_arguments, add_option_arguments, add_ray_argument, open_detector, options_from
 from uavdet.commands.runners import LocalRunner, RemoteRunner, Runner
 from uavdet.detections import NO_TRACK, Detections
 from uavdet.draw import annotate
@@ -38,6 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print a JSON object a line, for each image or frame")
     parser.add_argument("--out", type=Path, metavar="DIR", help="save annotated copies; no file is ever replaced")
     parser.add_argument("--server", metavar="URL", help="let this uavdet-server detect (key: $UAVDET_API_KEY)")
+    add_ray_argument(parser)
     parser.set_defaults(model_defaults={name: parser.get_default(name) for name in _MODEL_FLAGS})
 
 
@@ -57,7 +58,7 @@ def run(args: Namespace) -> int:
         args.out.mkdir(parents=True, exist_ok=True)
     with (
         _exit_on_sigterm(),
-        _open_runner(args, options, report) as runner,
+        _open_runner(args, options, listing.sources, report) as runner,
         _progress(len(listing.sources), "file") as progress,
     ):
         for _ in _Task(runner, options, args.out, report).work_through(listing.sources):
@@ -78,7 +79,9 @@ def _exit_on_sigterm() -> Iterator[None]:
 
 
 @contextmanager
-def _open_runner(args: Namespace, options: Options, report: _Report) -> Iterator[Runner]:
+def _open_runner(args: Namespace, options: Options, sources: list[Source], report: _Report) -> Iterator[Runner]:
+    if args.server and args.ray:
+        raise OptionError("give --server or --ray, not both")
     if args.server:
         for name, default in args.model_defaults.items():
             if getattr(args, name) != default:
@@ -87,6 +90,12 @@ def _open_runner(args: Namespace, options: Options, report: _Report) -> Iterator
         return
     with open_detector(args) as detector:
         detector.resolve(options)
+        if args.ray:
+            from uavdet.commands.ray_runner import open_ray_runner
+
+            with open_ray_runner(args, options, sources) as runner:
+                yield runner
+            return
         report.note(f"{detector.manifest.name}: {detector.backend}, {detector.precision}, {detector.device}")
         yield LocalRunner(detector, track=args.track)
 

@@ -4,17 +4,18 @@ import math
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
 
-from uavdet.cli import add_model_arguments, add_option_arguments, open_detector, options_from
+from uavdet.cli import add_model_arguments, add_option_arguments, add_ray_argument, open_detector, options_from
 from uavdet.detector import Detector
 from uavdet.errors import UavdetError
 from uavdet.media.listing import Source, list_sources
 from uavdet.options import Options
+from uavdet.survey import cluster
 from uavdet.survey.classes import PERSON, family
 from uavdet.survey.finds import Find, merge
 from uavdet.survey.ground import Ground
@@ -38,6 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--ground-offset", type=_metres, metavar="M", help="the ground's height above take-off; negative if below")
     add("--ground-error", type=_metres, metavar="M", help="how far the ground departs from that height")
     add("--no-colours", action="store_true", help="do not offer patches of rare colour")
+    add_ray_argument(parser)
     parser.epilog = f"Here --conf defaults to {_CONF_SHARE} of the model's own threshold."
 
 
@@ -60,12 +62,15 @@ def run(args: Namespace) -> int:
         _note(f"error: {path}: {cause}")
     if not sources:
         return 1
-    with open_detector(args) as detector:
+    with open_detector(args) as detector, cluster.connect(args.ray) if args.ray else nullcontext():
         options = _options(args, detector)
         colours = not args.no_colours and _looks_for_people(options, detector)
         store = Store(args.out, _settings(args, detector, options, colours))
         work = partial(examine, options=options, colours=colours)
-        done = _examine_all(sources, store, partial(in_threads, detector, work), unread)
+        run_on: Runner[Examined] = partial(in_threads, detector, work)
+        if args.ray:
+            run_on = partial(cluster.on_cluster, cluster.Model.from_flags(args), work)
+        done = _examine_all(sources, store, run_on, unread)
     ground = Ground(args.ground_offset, args.ground_error)
     photos = [PlacedPhoto(_text(source.name), key, photo, ground) for source, (key, photo) in done.items()]
     photos, pairs = lay_out(photos, store.features)
