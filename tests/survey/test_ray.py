@@ -1,6 +1,7 @@
 """`--ray`, on real Ray nodes that listen on this machine's loopback address."""
 
 import json
+import socket
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -36,6 +37,13 @@ def python(*arguments):
 
 def untimed(out):
     return [json.loads(line) | {"timing_ms": 0} for line in out.splitlines()]
+
+
+def test_an_address_that_does_not_answer_is_refused(card, capsys):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        assert main(["detect", "card", "--model", "tiny.onnx", "--ray", f"127.0.0.1:{closed.getsockname()[1]}"]) == 1
+    assert "Cannot reach a Ray cluster" in capsys.readouterr().err
 
 
 def test_a_killed_node_and_a_crashing_photo_lose_nothing_else(card):

@@ -40,11 +40,13 @@ def find_features(pixels: Pixels, width: int) -> Features:
     if min(grey.shape) <= 2 * orb.getEdgeThreshold():
         return np.zeros(0, FEATURE)
     # The strongest corners crowd into trees, which are not on the ground, so each cell of a grid gets its share.
-    cells: dict[tuple[int, int], list[cv2.KeyPoint]] = {}
-    for point in sorted(orb.detect(grey), key=lambda point: -point.response):
-        cell = int(point.pt[0] * _GRID / grey.shape[1]), int(point.pt[1] * _GRID / grey.shape[0])
-        cells.setdefault(cell, []).append(point)
-    kept, descriptors = orb.compute(grey, [point for own in cells.values() for point in own[: _FEATURES // _GRID**2]])
+    points = orb.detect(grey)
+    if not points:
+        return np.zeros(0, FEATURE)
+    cells = (np.asarray(cv2.KeyPoint.convert(points)) * _GRID / grey.shape[::-1]).astype(int) @ (1, _GRID)
+    order = np.lexsort(([-point.response for point in points], cells))
+    rank_in_cell = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
+    kept, descriptors = orb.compute(grey, [points[i] for i in order[rank_in_cell < _FEATURES // _GRID**2]])
     features = np.zeros(len(kept), FEATURE)
     if kept:
         features["point"] = np.multiply([point.pt for point in kept], width / grey.shape[1])

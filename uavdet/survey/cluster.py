@@ -3,13 +3,15 @@
 import logging
 import os
 import pickle
+import re
 import secrets
+import socket
 import warnings
 from argparse import Namespace
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -25,6 +27,7 @@ from uavdet_engines.cores import usable_cores
 _MOST_FILES_A_TASK = 8
 _TASKS_A_WORKER = 16  # at least, so that workers end together
 _RETRIES = 1  # by Ray, whose default is to retry a crash for ever
+_CONNECT_TIMEOUT_S = 10
 _MOST_CRASHES = 3  # files in a row; more is a fault of the cluster
 _QUEUED_BYTES_A_WORKER = 128 * 2**20
 
@@ -47,6 +50,7 @@ class Model:
 @contextmanager
 def connect(address: str) -> Iterator[None]:
     """`local` starts a cluster on this machine."""
+    _check_answers(address)
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"  # Ray reads its settings on import
     if address == "local":
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, this keeps Ray on the loopback address
@@ -65,6 +69,15 @@ def connect(address: str) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+def _check_answers(address: str) -> None:
+    """Ray would retry a mistyped address for minutes."""
+    if match := re.fullmatch(r"(?:ray://)?\[?(.+?)]?:(\d{1,5})", address):
+        try:
+            socket.create_connection((match[1], int(match[2])), _CONNECT_TIMEOUT_S).close()
+        except (OSError, OverflowError) as error:
+            raise UavdetError(f"Cannot reach a Ray cluster at {address}: {error}") from error
 
 
 def without_api_server() -> Any:
@@ -113,9 +126,10 @@ def _stream(model: Model, work: Work[T], paths: Sequence[Path]) -> Iterator[T | 
     tasks = max(min(len(paths), workers * _TASKS_A_WORKER), len(paths) // _MOST_FILES_A_TASK)
     files = ray.data.from_items([{"path": os.fsencode(path.absolute())} for path in paths], override_num_blocks=tasks)
     # Tasks, not actors: a lost node's tasks run again on any other, while its actors would wait for room.
-    demands = {"num_gpus": 1, "max_calls": 0} if on_gpu else {}
+    demands: dict[str, Any] = {"num_gpus": 1, "max_calls": 0} if on_gpu else {}
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # the only way to give max_retries
-    results = files.map(_run, fn_args=(model, work, on_gpu), num_cpus=1, max_retries=_RETRIES, **demands)
+    run = partial(_run, model=model, work=work, on_gpu=on_gpu)
+    results: Any = files.map(run, num_cpus=1, max_retries=_RETRIES, **demands)
     for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for row in batch.to_pylist():
             if row["fatal"]:
