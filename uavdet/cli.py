@@ -6,10 +6,12 @@ import io
 import os
 import re
 import shlex
+import signal
 import sys
 import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -99,6 +101,16 @@ def run_command(main: Callable[[], int]) -> int:
         return _fail(error)
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
+
+
+@contextmanager
+def exit_on_sigterm() -> Iterator[None]:
+    """Unwind as Ctrl-C does, which removes a half-written file."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _fail(message: object, status: int = 1) -> int:

@@ -50,6 +50,14 @@ def annotate(pixels: Pixels, result: Mapping[str, Any]) -> Pixels:
     return canvas
 
 
+def put_caption(canvas: Pixels, name: str, figure: str, left: int, top: int) -> None:
+    """Writes white text on `canvas`, as near to the given place as it fits."""
+    tag = _tag(name, _COLOURS.index("white"), figure, max(13, round(max(canvas.shape[:2]) / 80)))
+    left = max(0, min(left, canvas.shape[1] - tag.shape[1]))
+    top = max(0, min(top, len(canvas) - len(tag)))
+    _paste(canvas, np.zeros(canvas.shape[:2], bool), tag, left, top)
+
+
 def colour_of(class_id: int) -> tuple[int, ...]:
     return ImageColor.getrgb(_COLOURS[class_id % len(_COLOURS)])
 

@@ -31,3 +31,8 @@ def _class_id(classes: Sequence[str], name: str) -> int:
         if class_key(name) == class_key(known) or name == str(class_id):
             return class_id
     raise OptionError(f"the model has no class {name!r}. It has: {', '.join(classes)}")
+
+
+def spreadsheet_text(name: str) -> str:
+    """A name as a CSV field that a spreadsheet will not run as a formula."""
+    return "'" + name if name.lstrip().startswith(("=", "+", "-", "@")) else name

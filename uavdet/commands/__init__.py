@@ -10,6 +10,7 @@ from uavdet.cli import run_command
 
 COMMANDS = {
     "detect": ("detect", "find objects in images, folders and videos"),
+    "count": ("count", "count the vehicles or people in a video, at lines and in zones"),
     "survey": ("survey", "turn a folder of photos into a ranked list of places, with a report"),
     "eval": ("evaluate", "score a model on a labelled data set"),
     "train": ("train", "train a model on a labelled data set"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter
@@ -15,7 +14,14 @@ from pathlib import Path
 import orjson
 from tqdm import tqdm
 
-from uavdet.cli import add_model_arguments, add_option_arguments, add_ray_argument, open_detector, options_from
+from uavdet.cli import (
+    add_model_arguments,
+    add_option_arguments,
+    add_ray_argument,
+    exit_on_sigterm,
+    open_detector,
+    options_from,
+)
 from uavdet.commands.runners import LocalRunner, RemoteRunner, Runner
 from uavdet.detections import NO_TRACK, Detections
 from uavdet.draw import annotate
@@ -57,7 +63,7 @@ def run(args: Namespace) -> int:
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
     with (
-        _exit_on_sigterm(),
+        exit_on_sigterm(),
         _open_runner(args, options, listing.sources, report) as runner,
         _progress(len(listing.sources), "file") as progress,
     ):
@@ -66,16 +72,6 @@ def run(args: Namespace) -> int:
     if report.faulty and len(listing.sources) > 1:
         report.note(f"error: {len(report.faulty)} of {len(listing.sources) + len(listing.faults)} sources had faults")
     return int(bool(report.faulty))
-
-
-@contextmanager
-def _exit_on_sigterm() -> Iterator[None]:
-    """Unwind as Ctrl-C does, which removes a half-written copy."""
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 from xml.sax.saxutils import escape
 
+from uavdet.names import spreadsheet_text
 from uavdet.survey.finds import Find
 
 Feature = dict[str, Any]
@@ -110,8 +111,7 @@ def _waypoint(feature: Feature) -> str:
 def _csv_row(feature: Feature) -> str:
     fields = _flat(feature)
     for column in ("label", "source"):
-        if fields[column].lstrip().startswith(("=", "+", "-", "@")):  # a spreadsheet would run it as a formula
-            fields[column] = "'" + fields[column]
+        fields[column] = spreadsheet_text(fields[column])
     line = io.StringIO()
     csv.DictWriter(line, _COLUMNS, extrasaction="ignore").writerow(fields)
     return line.getvalue()

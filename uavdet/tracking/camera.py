@@ -12,6 +12,7 @@ from uavdet.geometry import Size
 from uavdet.media.images import Pixels, decode, read_header
 
 MIN_POINTS = 12
+MIN_QUALITY = 1e-4  # of a corner: a contrast of about six grey levels, which is above noise
 MAX_ERROR = 1.0  # of a point that fits the motion, in pixels of the small copy
 RENEW_BELOW = 0.6  # the share of the keyframe's points that must still fit
 RETRY_BELOW = 0.35
@@ -109,8 +110,10 @@ class CameraMotion:
         for left, top, right, bottom in (boxes + np.array([-2, -2, 3, 3])).clip(0).astype(int).tolist():
             ground[top:bottom, left:right] = 0
         spacing = (grey.size / self._max_points) ** 0.5 / 2
-        corners = cv2.goodFeaturesToTrack(grey, self._max_points, 0.01, spacing, mask=ground)
-        self._points = np.empty((0, 2), np.float32) if corners is None else np.asarray(corners, np.float32)[:, 0]
+        corners, qualities = cv2.goodFeaturesToTrackWithQuality(grey, self._max_points, 0.01, spacing, ground)
+        self._points = np.empty((0, 2), np.float32)
+        if corners is not None:
+            self._points = np.asarray(corners, np.float32).reshape(-1, 2)[np.ravel(qualities) >= MIN_QUALITY]
         self._keyframe = grey
         self._from_keyframe = np.eye(3)
 
