@@ -2,8 +2,8 @@
 
     python -m benchmarks.training DATASET --peer-python PEERS/bin/python
 
-`fa-n` is compared with YOLOv8n-P2, the peer's nano network with a stride-4 head. Both sides hold the images in memory,
-augment with mosaics, and are timed over whole steps after a warm-up, one after the other, in processes of their own.
+Each model is compared with the peer's network of like cost. Both sides hold the images in memory, augment with
+mosaics, and are timed over whole steps after a warm-up, one after the other, in processes of their own.
 """
 
 import json
@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 PEER = "ultralytics"
-PEER_NETWORK = "yolov8n-p2.yaml"
+PEER_NETWORKS = {"mobile-n": "yolo26n.yaml", "fa-n": "yolov8n-p2.yaml"}
 RESULT = "images_per_second="
 
 
@@ -28,6 +28,7 @@ class Measured(Exception):
 def main() -> None:
     parser = ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("dataset", type=Path)
+    parser.add_argument("--model", choices=PEER_NETWORKS, default="mobile-n")
     parser.add_argument("--peer-python", default=sys.executable, help="an interpreter that has ultralytics")
     parser.add_argument("--accelerate", nargs="+", default=["compile", "graph"], help="uavdet's modes to time")
     for flag, default in (("--size", 640), ("--batch", 32), ("--warm-up", 20), ("--steps", 60)):
@@ -42,9 +43,9 @@ def main() -> None:
         write_for_peer(args, Path(scratch))
         rates = {side: time_apart(sys.executable, side, scratch) for side in args.accelerate}
         peer = time_apart(args.peer_python, PEER, scratch)
-    print(f"{PEER} {PEER_NETWORK}: {peer:.1f} images/s")
+    print(f"{PEER} {PEER_NETWORKS[args.model]}: {peer:.1f} images/s")
     for side, rate in rates.items():
-        print(f"uavdet fa-n, --accelerate {side}: {rate:.1f} images/s, {rate / peer:.2f} x")
+        print(f"uavdet {args.model}, --accelerate {side}: {rate:.1f} images/s, {rate / peer:.2f} x")
 
 
 def time_apart(python: str, side: str, scratch: str) -> float:
@@ -57,12 +58,16 @@ def time_apart(python: str, side: str, scratch: str) -> float:
 
 
 def time_ours(args: Namespace) -> float:
-    from uavdet.training.session import Request, Session
-    from uavdet.training.settings import Settings
+    from uavdet.training.session import Session, TrainRequest
+    from uavdet.training.settings import TrainSettings
     from uavdet.training.trainer import STEPS_BETWEEN_WAITS, Trainer
 
-    settings = Settings(size=args.size, crop=args.size, batch=args.batch, epochs=10**6, holdout=0)
-    with Session.open(Request(args.dataset, args.scratch / args.side, settings, acceleration=args.side)) as session:
+    settings = TrainSettings(
+        model=args.model, size=args.size, crop=args.size, batch=args.batch, epochs=10**6, holdout=0
+    )
+    with Session.open(
+        TrainRequest(args.dataset, args.scratch / args.side, settings, acceleration=args.side)
+    ) as session:
         trainer, marks = Trainer(session), []
         for last in (args.warm_up, args.warm_up + args.steps):
             while left := last - session.state.step:
@@ -108,7 +113,13 @@ def time_peer(args: Namespace) -> float:
         if len(marks) == args.warm_up + args.steps:
             raise Measured
 
-    recipe = {"model": PEER_NETWORK, "imgsz": args.size, "batch": args.batch, "cache": "ram", "plots": False}
+    recipe = {
+        "model": PEER_NETWORKS[args.model],
+        "imgsz": args.size,
+        "batch": args.batch,
+        "cache": "ram",
+        "plots": False,
+    }
     places = {"data": str(args.scratch / "data.yaml"), "project": str(args.scratch), "workers": os.cpu_count()}
     trainer = DetectionTrainer(overrides=recipe | places)
     trainer.add_callback("on_train_batch_end", mark)

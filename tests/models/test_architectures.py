@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support.networks import NARROW, pictures
 from uavdet.errors import ModelError
 from uavdet.models import build, preset
+from uavdet.models.heads.box_coding import offsets_from_boxes
 from uavdet.models.heads.dense import BINS
 from uavdet.models.heads.retina import RetinaHead
 
@@ -30,7 +31,13 @@ def test_table_1_of_the_c2f_fa_paper(faster_blocks, printed):
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("fa-n", 1_399_506), ("fa-s", 4_576_358), ("hybrid-n", 5_363_848), ("hybrid-retina", 46_794_189)],
+    [
+        ("mobile-n", 1_449_278),
+        ("fa-n", 1_399_506),
+        ("fa-s", 4_576_358),
+        ("hybrid-n", 5_363_848),
+        ("hybrid-retina", 46_794_189),
+    ],
 )
 def test_presets_keep_their_sizes(name, count):
     assert parameters(name, 10) == count
@@ -44,7 +51,7 @@ def test_each_switch_changes_the_network_whatever_the_others_are():
 @pytest.mark.parametrize(
     ("name", "switches", "words"),
     [
-        ("fa-x", {}, "choose from fa-n"),
+        ("fa-x", {}, "choose from mobile-n"),
         ("fa-n", {"fusion": "add"}, "'fusion': this family has no such setting"),
         ("hybrid-n", {"fusion": "sum"}, "'fusion'.*'attention'"),
         ("fa-n", {"widths": (30, 64, 128, 256)}, "multiple of 16"),
@@ -94,4 +101,4 @@ def test_retina_decodes_what_it_encodes(left, top, width, height):
     head = RetinaHead(16, 1, anchor_size=32)
     anchors = head.anchors(32, 64)
     boxes = torch.tensor([left, top, left + width, top + height]).expand_as(anchors)
-    torch.testing.assert_close(head.decode(head.encode(boxes, anchors), 32, 64), boxes, atol=1e-2, rtol=0)
+    torch.testing.assert_close(head.decode(offsets_from_boxes(boxes, anchors), 32, 64), boxes, atol=1e-2, rtol=0)

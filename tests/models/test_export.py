@@ -11,11 +11,17 @@ from uavdet.models.deploy.served import deployable
 from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
 
 SWITCHES = ("faster_blocks", "fa_blocks", "tiny_layer", "carafe")
-BASELINE = dict.fromkeys(SWITCHES, False)
+BASELINE = NARROW | dict.fromkeys(SWITCHES, False)
 FUSIONS = ("add", "concat", "interleave", "context", "reduced")
 RETINA = NARROW | {"pyramid_width": 32}
 
 VARIANTS = {
+    "mobile, narrow pyramid": ("mobile-n", {"pyramid_width": 32}),
+    "fa": ("fa-n", NARROW),
+    "hybrid": ("hybrid-n", NARROW),
+    "retina": ("hybrid-retina", RETINA),
+}
+SLOW_VARIANTS = {
     **{name: (name, {}) for name in PRESETS},
     "baseline": ("fa-n", BASELINE),
     **{f"only {switch}": ("fa-n", BASELINE | {switch: True}) for switch in SWITCHES},
@@ -32,7 +38,11 @@ def assert_same(found, expected, pixels=0.02, score=2e-4):
     np.testing.assert_allclose(found[1], expected[1], atol=score, rtol=0)
 
 
-@pytest.mark.parametrize(("name", "switches"), VARIANTS.values(), ids=VARIANTS)
+@pytest.mark.parametrize(
+    ("name", "switches"),
+    [pytest.param(*variant, id=key) for key, variant in VARIANTS.items()]
+    + [pytest.param(*variant, id=key, marks=pytest.mark.slow) for key, variant in SLOW_VARIANTS.items()],
+)
 def test_graph_matches_pytorch_at_sizes_it_was_not_traced_at(name, switches):
     network, manifest = seeded(name, **switches)
     session = OnnxRuntimeNetwork(to_onnx(network, manifest))
@@ -69,7 +79,9 @@ def test_deploying_leaves_the_network_as_it_was():
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize(("name", "switches"), [("fa-n", NARROW), ("hybrid-n", NARROW), ("hybrid-retina", RETINA)])
+@pytest.mark.parametrize(
+    ("name", "switches"), [("mobile-n", {}), ("fa-n", NARROW), ("hybrid-n", NARROW), ("hybrid-retina", RETINA)]
+)
 def test_deployed_module_runs_in_half_precision(name, switches, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")

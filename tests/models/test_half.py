@@ -47,6 +47,7 @@ def test_a_weight_past_fp16_s_range_is_refused():
         to_half(to_onnx(network, manifest))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fa-n", "hybrid-n", "hybrid-retina"])
 def test_compiles_to_an_fp16_engine(name):
     pytest.importorskip("tensorrt_rtx")

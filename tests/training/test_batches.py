@@ -12,8 +12,11 @@ from support.shapes import write_shapes
 from uavdet import datasets
 from uavdet.geometry import PAD_VALUE, Framing
 from uavdet.media.images import read_image
+from uavdet.training import augment, augment_cpu
 from uavdet.training.augment import draw
+from uavdet.training.degrade import Degrader
 from uavdet.training.mosaic import Mosaic
+from uavdet.training.palettes import random_palette
 from uavdet.training.pool import ImagePool
 from uavdet.training.views import Viewer
 
@@ -26,7 +29,7 @@ def filled(samples, budget=2**30, size=128):
 
 
 def drawn(pool, plan, crop):
-    images, ignored = draw(pool.pixels, *map(torch.from_numpy, plan[:3]), crop)
+    images, ignored = draw(pool.pixels, *map(torch.from_numpy, plan[:4]), crop)
     return images.permute(0, 2, 3, 1).numpy(), ignored.numpy()
 
 
@@ -42,9 +45,9 @@ def pool(samples):
         yield pool
 
 
-@given(seed=st.integers(0, 2**32), calm=st.booleans())
-def test_labels_and_ignored_flags_follow_the_pixels(pool, seed, calm):
-    plan = Mosaic(3, 96).plan(pool.views, np.random.default_rng(seed), calm=calm)
+@given(seed=st.integers(0, 2**32), mild=st.booleans())
+def test_labels_and_ignored_flags_follow_the_pixels(pool, seed, mild):
+    plan = Mosaic(3, 96, turned_share=0.5).plan(pool.views, np.random.default_rng(seed), mild=mild)
     images, ignored = drawn(pool, plan, 96)
     redness = images[..., 0] - images[..., 2]
     assert len(plan.labels)
@@ -57,7 +60,7 @@ def test_labels_and_ignored_flags_follow_the_pixels(pool, seed, calm):
 def test_a_plain_cell_is_the_image_and_then_padding(pool, samples):
     plan = Mosaic(1, 128).plan(pool.views, np.random.default_rng(0))
     plan.centres[:] = 128
-    plan.cells[:] = [5, 128, 96, 1, 1, 0, 0, 1, 0, 1, 1, 1]
+    plan.cells[:] = [5, 0, 128, 96, 1, 1, 0, 0, 1, 0, 1, 1, 1]
     image = (drawn(pool, plan, 128)[0][0] * 255).round()
     assert np.array_equal(image[:96], read_image(samples[5].path))
     assert (image[96:] == PAD_VALUE).all()
@@ -91,3 +94,41 @@ def test_a_large_still_is_also_learnt_at_the_scale_of_its_tiles(tmp_path):
     with filled([sample]) as pool:
         widths = [width for view in pool.views for width in (view.boxes[:, 2] - view.boxes[:, 0]) * view.scale]
     assert max(widths) == pytest.approx((sample.boxes[:, 2] - sample.boxes[:, 0]).max() / 2, rel=0.01)
+
+
+@pytest.mark.parametrize("thermal", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_opencv_draws_what_the_gpu_s_arithmetic_draws(pool, seed, thermal):
+    plan = Mosaic(4, 96, turned_share=0.75, thermal=thermal).plan(pool.views, np.random.default_rng(seed))
+    parts = pool.pixels, *map(torch.from_numpy, (plan.centres, plan.cells, plan.palettes)), 96
+    (images, ignored), (expected, expected_ignored) = augment_cpu.draw_crops(*parts), augment.draw_crops(*parts)
+    assert (images - expected).abs().mean() < 1 / 255
+    assert ((images - expected).abs() > 0.06).float().mean() < 1e-3
+    assert (ignored != expected_ignored).float().mean() < 0.02  # they round an edge differently
+
+
+def test_the_asked_share_of_scenes_is_turned(pool):
+    for share in (0, 0.5):
+        cells = Mosaic(100, 96, turned_share=share).plan(pool.views, np.random.default_rng(0)).cells
+        turns = 2 * cells[..., 1].astype(int) + (cells[..., 5] < 0)
+        assert np.bincount(turns.ravel(), minlength=4) / 400 == pytest.approx([1 - share, *[share / 3] * 3], abs=0.06)
+
+
+def test_palettes_are_white_hot_black_hot_or_colours():
+    rng = np.random.default_rng(0)
+    palettes = np.array([random_palette(rng) for _ in range(300)])
+    assert palettes.min() >= 0 and palettes.max() <= 1
+    grey = np.ptp(palettes, axis=2).max(1) == 0
+    rising = palettes[:, -1, 0] > palettes[:, 0, 0]
+    assert [(grey & rising).mean(), (grey & ~rising).mean()] == pytest.approx([0.3, 0.2], abs=0.07)
+
+
+def test_blur_and_compression_take_detail_from_the_first_crops_only():
+    images = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(0)) * 0.1 + 0.4
+    damage = torch.tensor([[0, 0, 1e-5], [1, 0, 1e-5], [0, 0, 0.08]])
+    clean, blurred, compressed, untouched = Degrader(torch.device("cpu"))(images, damage)
+    torch.testing.assert_close(clean, images[0], atol=1e-3, rtol=0)
+    torch.testing.assert_close(blurred[..., 1], images[1, ..., :3].mean(-1), atol=1e-3, rtol=0)
+    assert compressed.std() < 0.6 * images[2].std()
+    assert abs(compressed.mean() - images[2].mean()) < 0.01
+    assert torch.equal(untouched, images[3])

@@ -3,11 +3,11 @@ import torch
 import torch.nn.functional as F
 from torchvision.ops import box_iou, complete_box_iou, sigmoid_focal_loss
 
+from uavdet.models.heads.aligned_loss import CLASS_GAIN
+from uavdet.models.heads.box_coding import offsets_from_boxes
 from uavdet.models.heads.dense import DenseHead
+from uavdet.models.heads.matching import Targets, complete_iou
 from uavdet.models.heads.retina import RetinaHead
-from uavdet.training.aligned_loss import CLASS_GAIN, AlignedLoss
-from uavdet.training.focal_loss import FocalLoss
-from uavdet.training.matching import Targets, complete_iou
 
 CROP, CPU = 128, torch.device("cpu")
 LABELS = torch.tensor([[0, 1, 70, 20, 111, 53], [1, 2, 65, 66, 121, 120], [1, 0, 100.3, 10.2, 102.4, 12.9]])
@@ -16,12 +16,12 @@ NOTHING_IGNORED = torch.zeros(2, CROP, CROP, dtype=torch.bool)
 
 def dense():
     head = DenseHead([16] * 3, (4, 8, 16), 3)
-    return AlignedLoss(head, CROP, CPU), head.anchor_points(CROP, CROP)[:, :2], 64
+    return head.loss(CROP, CPU), head.anchor_points(CROP, CROP)[:, :2], 64
 
 
 def retina():
     head = RetinaHead(16, 3, 32)
-    return FocalLoss(head, CROP, CPU), head.anchors(CROP, CROP).view(-1, 2, 2).mean(1), 4
+    return head.loss(CROP, CPU), head.anchors(CROP, CROP).view(-1, 2, 2).mean(1), 4
 
 
 def evaluate(make, labels=LABELS, ignored=NOTHING_IGNORED):
@@ -76,7 +76,7 @@ def test_sparse_focal_loss_equals_matching_against_all_anchors():
     overlap = box_iou(labels[:, 2:], anchors)  # one box in each image
     positive, counted = overlap >= 0.5, (overlap >= 0.5) | (overlap < 0.4)
     target = F.one_hot(labels[:, 1].long(), 3)[:, None] * positive[..., None].float()
-    box = (offsets - RetinaHead.encode(labels[:, None, 2:], anchors))[positive].abs().sum()
+    box = (offsets - offsets_from_boxes(labels[:, None, 2:], anchors))[positive].abs().sum()
     expected = torch.stack([box, sigmoid_focal_loss(logits, target)[counted].sum()]) / positive.sum()
     torch.testing.assert_close(terms, expected)
 

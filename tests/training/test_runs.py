@@ -42,15 +42,18 @@ def map50(model, folder):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("model", [TINY_FA, RETINA], ids=["dense", "retina"])
-def test_both_heads_learn_and_the_detector_serves_the_result(model, device, shapes, tmp_path):
+@pytest.mark.parametrize("model", [TINY_FA, RETINA, []], ids=["dense", "retina", "mobile"])
+@pytest.mark.slow
+def test_both_heads_learn_and_the_detector_serves_the_result(model, device, shapes, tmp_path, capsys):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")
     flags = ["--size", "128", "--crop", "96", "--batch", "4", "--epochs", "70", "--lr", "0.004", "--device", device]
     assert main(["train", str(shapes), *model, "--out", str(tmp_path / "run"), *flags]) == 0
     assert map50(tmp_path / "run/best.safetensors", write_shapes(tmp_path / "unseen", seed=1)) > 0.8
+    assert "Warning" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_student_s_maps_approach_its_teacher_s_and_the_manifest_credits_it(command, tmp_path):
     assert main(command(tmp_path / "teacher", "--epochs", 4, "--name", "elder", "--seed", 1)) == 0
     teacher = tmp_path / "teacher/last.safetensors"
@@ -67,6 +70,7 @@ def test_a_student_s_maps_approach_its_teacher_s_and_the_manifest_credits_it(com
 
 
 @pytest.mark.filterwarnings("ignore:The .grad attribute")  # from within the tracer
+@pytest.mark.slow
 def test_the_compiler_can_trace_each_part_of_a_step_whole(command, tmp_path, monkeypatch):
     assert main(command(tmp_path / "teacher", "--epochs", 1)) == 0
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
@@ -92,6 +96,7 @@ def test_a_timed_run_leaves_models_curves_and_the_score_that_eval_gives(command,
     assert scores.map50 == pytest.approx(state.history[-1].map50, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_very_weights_of_an_unbroken_one(command, tmp_path):
     whole, killed = tmp_path / "whole", tmp_path / "killed"
     subprocess.run([*UAVDET, *command(whole, "--epochs", 12)], check=True)
@@ -114,15 +119,15 @@ WORKER = """
 import sys
 from pathlib import Path
 from uavdet.training.run_folder import pack
-from uavdet.training.session import Request, Session
-from uavdet.training.settings import Settings
+from uavdet.training.session import TrainRequest, Session
+from uavdet.training.settings import TrainSettings
 from uavdet.training.trainer import Trainer
 
 data, out = map(Path, sys.argv[1:])
-settings = Settings(size=128, crop=64, batch=2, minutes=0.04)
-with Session.open(Request(data, out / "run", settings, device="cpu")) as session:
+settings = TrainSettings(model='fa-s', switches={'widths': (16, 16, 32, 32)}, size=128, crop=64, batch=2, minutes=0.04)
+with Session.open(TrainRequest(data, out / "run", settings, device="cpu")) as session:
     Trainer(session).run()
-    (out / f"{session.team.rank}.safetensors").write_bytes(pack(session.learner.network.state_dict()))
+    (out / f"{session.group.rank}.safetensors").write_bytes(pack(session.learner.network.state_dict()))
 """
 
 
@@ -131,6 +136,7 @@ def torchrun(*arguments):
     subprocess.run([*launcher, "--nproc-per-node", "2", *map(str, arguments)], check=True, timeout=300)
 
 
+@pytest.mark.slow
 def test_two_processes_learn_the_same_weights_from_different_crops(shapes, tmp_path):
     (tmp_path / "worker.py").write_text(WORKER)
     torchrun(tmp_path / "worker.py", shapes, tmp_path)
@@ -139,6 +145,7 @@ def test_two_processes_learn_the_same_weights_from_different_crops(shapes, tmp_p
     assert differing == {"running_mean", "running_var"}
 
 
+@pytest.mark.slow
 def test_two_processes_resume_a_run_and_share_its_epochs(command, tmp_path):
     assert main(command(tmp_path, "--epochs", 2)) == 0
     assert state_of(tmp_path).step == 18

@@ -3,12 +3,9 @@ import copy
 import pytest
 import torch
 
-from uavdet.artifacts import catalog
-from uavdet.models import build, checkpoint, preset
+from uavdet.models import build, preset
 from uavdet.training.muon import Muon
 from uavdet.training.optimizer import Optimizer
-from uavdet.training.settings import Settings
-from uavdet.training.start import starting_network
 
 
 @pytest.mark.parametrize("shape", [(16, 32, 3, 3), (64, 16, 1, 1), (48, 24)])
@@ -42,27 +39,3 @@ def test_sgd_is_the_papers_recipe():
         optimizer.step()
         reference.step()
     torch.testing.assert_close(network.state_dict(), twin.state_dict(), atol=1e-6, rtol=0)
-
-
-@pytest.fixture(scope="module")
-def bundled():
-    return checkpoint.load(catalog.locate("fa-n").checkpoint)
-
-
-def test_a_bundled_model_keeps_its_features_and_the_classes_it_knows(bundled):
-    source, manifest = bundled
-    network, _ = starting_network(Settings(), ("boat", "Car"))
-    torch.testing.assert_close(network.backbone.state_dict(), source.backbone.state_dict())
-    rows, known = network.head.cls[0][2].weight, source.head.cls[0][2].weight
-    torch.testing.assert_close(rows, torch.stack([known.mean(0), known[manifest.classes.index("car")]]))
-
-
-def test_scratch_takes_no_weights(bundled):
-    network, manifest = starting_network(Settings(scratch=True), bundled[1].classes)
-    assert not torch.equal(next(network.parameters()), next(bundled[0].parameters()))
-    assert "started_from" not in manifest.provenance
-
-
-def test_a_hybrid_takes_its_head_from_another_family(bundled):
-    network, _ = starting_network(Settings(model="hybrid-n", start_from="fa-n"), bundled[1].classes)
-    torch.testing.assert_close(network.head.state_dict(), bundled[0].head.state_dict())

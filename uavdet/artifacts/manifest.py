@@ -30,6 +30,7 @@ class Manifest(Versioned):
     min_scale: float | None = Field(
         default=None, gt=0, le=1, description="An image that would be shrunk more is tiled. Null: none is, by default."
     )
+    thermal: bool = Field(default=False, description="It was trained to read thermal pictures in any palette.")
     precision: Precision = "fp32"
     provenance: dict[str, JsonValue] = Field(default_factory=dict, description="Data, terms, training and scores.")
 

@@ -15,12 +15,21 @@ FusionKind = Literal["add", "concat", "interleave", "context", "reduced", "atten
 class _Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+
+class MobileArchitecture(_Settings):
+    """MobileNetV4 under a light pyramid."""
+
+    family: Literal["mobile"] = "mobile"
+    pyramid_width: Width = Field(default=64, description="The channels of the pyramid and the head.")
+
+
+class _PaperSettings(_Settings):
     widths: tuple[Width, Width, Width, Width] = Field(
         default=(32, 64, 128, 256), description="At strides 4, 8, 16 and 32."
     )
 
 
-class FaArchitecture(_Settings):
+class FaArchitecture(_PaperSettings):
     """The C2f-FA paper's network. With its four switches off, it is that paper's baseline."""
 
     family: Literal["fa"] = "fa"
@@ -31,7 +40,7 @@ class FaArchitecture(_Settings):
     carafe: bool = True
 
 
-class HybridArchitecture(_Settings):
+class HybridArchitecture(_PaperSettings):
     """The hybrid paper's backbone, under RetinaNet or under the C2f-FA paper's neck and head."""
 
     family: Literal["hybrid"] = "hybrid"
@@ -47,10 +56,11 @@ class HybridArchitecture(_Settings):
     )
 
 
-Architecture = FaArchitecture | HybridArchitecture
+Architecture = MobileArchitecture | FaArchitecture | HybridArchitecture
 _ADAPTER: TypeAdapter[Architecture] = TypeAdapter(Annotated[Architecture, Field(discriminator="family")])
 
 PRESETS: dict[str, Architecture] = {
+    "mobile-n": MobileArchitecture(),
     "fa-n": FaArchitecture(),
     "fa-s": FaArchitecture(widths=(64, 128, 256, 512)),
     "hybrid-n": HybridArchitecture(),

@@ -4,19 +4,20 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from uavdet.models.architecture import FaArchitecture, HybridArchitecture, parse
+from uavdet.models.architecture import FaArchitecture, HybridArchitecture, MobileArchitecture, parse
 from uavdet.models.fa.backbone import FaBackbone
 from uavdet.models.fa.neck import LEVELS, Neck
+from uavdet.models.heads.base import Head
 from uavdet.models.heads.dense import DenseHead
 from uavdet.models.heads.retina import FeaturePyramid, RetinaHead
 from uavdet.models.hybrid.backbone import HybridBackbone
 from uavdet.models.hybrid.rpformer import REGION_PIXELS
+from uavdet.models.mobile.backbone import MobileBackbone
+from uavdet.models.mobile.pyramid import Pyramid, light_head
 
 
 class DetectionNetwork(nn.Module):
-    def __init__(
-        self, backbone: nn.Module, neck: nn.Module, head: DenseHead | RetinaHead, size_multiple: int = 32
-    ) -> None:
+    def __init__(self, backbone: nn.Module, neck: nn.Module, head: Head, size_multiple: int = 32) -> None:
         super().__init__()
         self.backbone, self.neck, self.head = backbone, neck, head
         self.size_multiple = size_multiple
@@ -37,8 +38,19 @@ class DetectionNetwork(nn.Module):
 
 def build(architecture: Mapping[str, object], classes: int) -> DetectionNetwork:
     """An untrained network. `architecture` comes from `preset` or from a manifest."""
-    settings = parse(architecture)
-    return _fa(settings, classes) if isinstance(settings, FaArchitecture) else _hybrid(settings, classes)
+    match settings := parse(architecture):
+        case MobileArchitecture():
+            return _mobile(settings, classes)
+        case FaArchitecture():
+            return _fa(settings, classes)
+        case HybridArchitecture():
+            return _hybrid(settings, classes)
+
+
+def _mobile(settings: MobileArchitecture, classes: int) -> DetectionNetwork:
+    backbone = MobileBackbone()
+    width = settings.pyramid_width
+    return DetectionNetwork(backbone, Pyramid(backbone.widths, width), light_head(width, classes))
 
 
 def _fa(settings: FaArchitecture, classes: int) -> DetectionNetwork:

@@ -7,10 +7,10 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from uavdet.files import atomic_path
-from uavdet.training.settings import Record
+from uavdet.training.settings import HistoryPoint
 
 
-def write_curves(folder: Path, history: Sequence[Record]) -> None:
+def write_curves(folder: Path, history: Sequence[HistoryPoint]) -> None:
     rows = [
         record.model_dump(exclude={"losses"}) | {f"{name}_loss": value for name, value in record.losses.items()}
         for record in history
@@ -23,7 +23,7 @@ def write_curves(folder: Path, history: Sequence[Record]) -> None:
         _plot(history).savefig(scratch, format="png")
 
 
-def _plot(history: Sequence[Record]) -> Figure:
+def _plot(history: Sequence[HistoryPoint]) -> Figure:
     figure = Figure((10, 4))
     figure.subplots_adjust(left=0.06, right=0.98, bottom=0.13)
     losses, scores = figure.subplots(1, 2, sharex=True)

@@ -12,7 +12,7 @@ from uavdet.errors import OptionError
 from uavdet.models import DetectionNetwork
 from uavdet.training.hardware import fitting_batch
 from uavdet.training.optimizer import DEFAULT_LR, DEFAULT_WEIGHT_DECAY
-from uavdet.training.settings import DEFAULT_EPOCHS, MIN_DEFAULT_STEPS, Settings
+from uavdet.training.settings import DEFAULT_EPOCHS, MIN_DEFAULT_STEPS, TrainSettings
 from uavdet.training.views import Viewer
 
 CPU_CROP, CPU_BATCH = 256, 8
@@ -20,13 +20,13 @@ GPU_BATCH = {"muon": 32, "sgd": 16}
 
 
 def completed(
-    given: Settings,
+    given: TrainSettings,
     network: DetectionNetwork,
     manifest: Manifest,
     samples: Sequence[Sample],
     viewer: Viewer,
     device: torch.device,
-) -> Settings:
+) -> TrainSettings:
     multiple, on_gpu = manifest.size_multiple, device.type == "cuda"
     if given.crop and given.crop % multiple:
         raise OptionError(f"--crop must be a multiple of {multiple} for this model, not {given.crop}")

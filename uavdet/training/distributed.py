@@ -13,19 +13,19 @@ from torch import Tensor
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     rank: int = 0
     size: int = 1
     local_rank: int = 0
     local_size: int = 1
 
     @classmethod
-    def from_environment(cls) -> Team:
+    def from_environment(cls) -> ProcessGroup:
         names = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
         return cls(*(int(os.environ.get(name, default)) for name, default in names.items()))
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     @contextmanager
@@ -51,7 +51,7 @@ class Team:
         length = int(self.share_number(len(data)))
         if self.size == 1 or not length:
             return data
-        buffer = bytearray(data if self.leads else length)
+        buffer = bytearray(data if self.is_main else length)
         dist.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), 0)
         return bytes(buffer)
 

@@ -9,22 +9,22 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from uavdet.errors import OptionError
-from uavdet.training.distributed import Team
+from uavdet.training.distributed import ProcessGroup
 
 CPU_POOL_LIMIT = 4 * 2**30
 
 
-def choose_device(wanted: str, team: Team) -> torch.device:
+def choose_device(wanted: str, group: ProcessGroup) -> torch.device:
     if wanted == "cpu" or (wanted == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise OptionError("PyTorch finds no NVIDIA GPU. Check `nvidia-smi` and PyTorch's build, or use --device cpu.")
-    if team.local_size > (count := torch.cuda.device_count()):
+    if group.local_size > (count := torch.cuda.device_count()):
         raise OptionError(
-            f"{team.local_size} processes need a GPU each, and there are {count}: lower --nproc-per-node."
+            f"{group.local_size} processes need a GPU each, and there are {count}: lower --nproc-per-node."
         )
-    torch.cuda.set_device(team.local_rank)
-    return torch.device("cuda", team.local_rank)
+    torch.cuda.set_device(group.local_rank)
+    return torch.device("cuda", group.local_rank)
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
@@ -46,11 +46,11 @@ def describe(device: torch.device) -> str:
     return f"{name}, {str(fast_dtype(device)).removeprefix('torch.')}"
 
 
-def pool_budget(device: torch.device, team: Team) -> int:
+def pool_budget(device: torch.device, group: ProcessGroup) -> int:
     """Bytes for decoded images."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0] // 4
-    return min(int(psutil.virtual_memory().available) // (4 * team.local_size), CPU_POOL_LIMIT)
+    return min(int(psutil.virtual_memory().available) // (4 * group.local_size), CPU_POOL_LIMIT)
 
 
 def fitting_batch(network: nn.Module, crop: int, most: int, device: torch.device) -> int:

@@ -11,13 +11,11 @@ from torch import Tensor
 
 from uavdet.errors import UavdetError
 from uavdet.models import DetectionNetwork
-from uavdet.models.heads.dense import DenseHead
-from uavdet.training.aligned_loss import AlignedLoss
+from uavdet.models.heads.matching import Targets
 from uavdet.training.augment import draw
-from uavdet.training.distributed import Team
-from uavdet.training.focal_loss import FocalLoss
+from uavdet.training.degrade import Degrader
+from uavdet.training.distributed import ProcessGroup
 from uavdet.training.hardware import mixed_precision, upload
-from uavdet.training.matching import Targets
 from uavdet.training.mosaic import Mosaic, Plan
 from uavdet.training.optimizer import Optimizer
 from uavdet.training.teacher import GAIN, Teacher
@@ -38,18 +36,15 @@ class Learner:
         pixels: Tensor,
         mosaic: Mosaic,
         example: Plan,
-        team: Team,
+        group: ProcessGroup,
         teacher: Teacher | None,
     ) -> None:
         """`example` gives the shapes of every plan; its labels must be as many as a batch may hold."""
         self.network, self.average = network.train(), copy.deepcopy(network).eval().requires_grad_(False)
-        self._optimizer, self._pixels, self._mosaic, self._team = optimizer, pixels, mosaic, team
-        self._device, head = pixels.device, network.head
-        self.loss: AlignedLoss | FocalLoss
-        if isinstance(head, DenseHead):
-            self.loss = AlignedLoss(head, mosaic.crop, self._device)
-        else:
-            self.loss = FocalLoss(head, mosaic.crop, self._device)
+        self._optimizer, self._pixels, self._mosaic, self._group = optimizer, pixels, mosaic, group
+        self._device = pixels.device
+        self.loss = network.head.loss(mosaic.crop, self._device)
+        self._degrader = Degrader(self._device)
         self._inputs = [torch.tensor(part, device=self._device) for part in example]
         self._padding = _padding(len(example.labels), mosaic)
         self._teacher, self._teacher_gain = teacher, torch.zeros((), device=self._device)
@@ -72,13 +67,13 @@ class Learner:
         self._average_rate.fill_(average_rate)
         self._teacher_gain.fill_(GAIN * (1 - progress))  # it fades, so that the labels can lead past the teacher
         self._backward()
-        if self._team.size > 1:
-            self._team.average([weight.grad for weight in self._weights if weight.grad is not None])
+        if self._group.size > 1:
+            self._group.average([weight.grad for weight in self._weights if weight.grad is not None])
         self._update()
 
     def take_losses(self) -> list[float]:
         """Each term's sum since the last call. Waits for the device."""
-        self._team.average([self._loss_sums])
+        self._group.average([self._loss_sums])
         sums: list[float] = self._loss_sums.tolist()
         self._loss_sums.zero_()
         return sums
@@ -98,7 +93,9 @@ class Learner:
         def prepared(function: Function) -> Function:
             return torch.compile(function, dynamic=False) if wanted else function  # type: ignore[return-value]
 
-        self._draw, self._forward = prepared(draw), prepared(self._outputs)
+        self._draw = prepared(draw) if self._pixels.is_cuda else draw  # a CPU draws with OpenCV
+        self._forward = prepared(self._outputs)
+        self._degrade = prepared(self._degrader.__call__)
         self._assign, self._terms = prepared(self.loss.assign), prepared(self.loss.terms)
 
     def warm_up(self, *, capture: bool) -> None:
@@ -108,12 +105,12 @@ class Learner:
             if capture:
                 self._capture()
             else:
-                self._rehearse()
+                self._run_trial_steps()
         finally:
             self.restore(before)
             self._loss_sums.zero_()
 
-    def _rehearse(self) -> None:
+    def _run_trial_steps(self) -> None:
         for _ in range(WARM_UP_STEPS):
             self._compute_gradients()
             self._apply_gradients()
@@ -124,7 +121,7 @@ class Learner:
         backward, update = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
-            self._rehearse()
+            self._run_trial_steps()
         try:
             with torch.cuda.graph(backward, stream=stream, capture_error_mode="thread_local"):
                 self._compute_gradients()
@@ -138,8 +135,9 @@ class Learner:
         self._backward, self._update = backward.replay, update.replay
 
     def _compute_gradients(self) -> None:
-        centres, cells, blend, labels = self._inputs
-        images, ignored = self._draw(self._pixels, centres, cells, blend, self._mosaic.crop)
+        centres, cells, blend, palettes, damage, labels = self._inputs
+        images, ignored = self._draw(self._pixels, centres, cells, blend, palettes, self._mosaic.crop)
+        images = self._degrade(images, damage)
         targets = Targets.of(labels)
         with mixed_precision(self._device):
             box_rows, logits, gap = self._forward(images)

@@ -23,7 +23,9 @@ class Optimizer:
         names = [name for name, weight in weights.items() if weight.ndim > 1]
         if recipe == "muon":
             names = [name for name in names if min(weights[name].shape[:2]) >= MIN_MUON_SIDE]
-            names = [name for name in names if name not in _output_weights(network)]
+            # The output layers' rows are classes and sides rather than features.
+            outputs = {layer.weight for layer in network.head.box_layers() + network.head.class_layers()}
+            names = [name for name in names if weights[name] not in outputs]
         decayed, others = [weights.pop(name) for name in names], list(weights.values())
         self._muon = Muon(decayed, self.lr, weight_decay, fast_dtype(device)) if recipe == "muon" else None
         self._plain: torch.optim.Optimizer
@@ -53,15 +55,6 @@ class Optimizer:
         self._plain.step()
         for tensor in self.tensors().values():
             tensor.zero_()
-
-
-def _output_weights(network: DetectionNetwork) -> set[str]:
-    """The last layers of either head, whose rows are classes and sides rather than features."""
-    return {
-        f"head.{name}.weight"
-        for name, layer in network.head.named_modules()
-        if isinstance(layer, torch.nn.Conv2d) and name.endswith((".2", "cls_logits", "bbox_reg"))
-    }
 
 
 def rate_share(step: int, progress: float) -> float:

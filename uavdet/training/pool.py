@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from uavdet.datasets import Sample
 from uavdet.training.hardware import upload
-from uavdet.training.views import View, Viewer
+from uavdet.training.views import TrainingView, Viewer
 
-_Decoded = list[tuple[View, NDArray[np.int32]]]
+_Decoded = list[tuple[TrainingView, NDArray[np.int32]]]
 
 
 class ImagePool:
@@ -34,7 +34,7 @@ class ImagePool:
         slots = min(len(areas), max(budget_bytes // (4 * max(areas)), 1))
         self.holds_all = slots == len(areas)
         self.pixels = torch.zeros(slots, max(areas), dtype=torch.int32, device=device)
-        self.views: list[View] = []
+        self.views: list[TrainingView] = []
         self._viewer = viewer
         self._queue = iter(samples) if self.holds_all else _shuffled_for_ever(samples, rng)
         self._slots = itertools.cycle(range(slots))

@@ -14,7 +14,7 @@ from uavdet.errors import ModelError, OptionError
 from uavdet.files import write_atomically
 from uavdet.models import DetectionNetwork, checkpoint
 from uavdet.training.curves import write_curves
-from uavdet.training.settings import Record, RunState
+from uavdet.training.settings import HistoryPoint, RunState
 
 _STATE_KEY = "uavdet_run"
 
@@ -58,9 +58,11 @@ class RunFolder:
     def write_state(self, state: RunState, tensors: Mapping[str, Tensor]) -> None:
         write_atomically(self.state, pack(tensors, {_STATE_KEY: state.model_dump_json()}))
 
-    def write_model(self, path: Path, network: DetectionNetwork, state: RunState, record: Record) -> None:
+    def write_model(self, path: Path, network: DetectionNetwork, state: RunState, record: HistoryPoint) -> None:
         training: JsonValue = {
-            "settings": state.settings.model_dump(mode="json", exclude={"model", "start_from", "teacher", "name"}),
+            "settings": state.settings.model_dump(
+                mode="json", exclude={"model", "start_from", "backbone", "teacher", "name"}
+            ),
             **record.model_dump(mode="json", include={"step", "epoch", "map50", "map50_95"}),
         }
         provenance = state.manifest.provenance | {"training": training}

@@ -23,14 +23,15 @@ from uavdet.geometry import Framing
 from uavdet.models import build
 from uavdet.training import defaults, hardware
 from uavdet.training.data import load_splits
-from uavdet.training.distributed import Team
+from uavdet.training.distributed import ProcessGroup
+from uavdet.training.input_rules import spanning_size
 from uavdet.training.learner import Learner
 from uavdet.training.mosaic import Mosaic, Plan
 from uavdet.training.optimizer import Optimizer
 from uavdet.training.pool import ImagePool
 from uavdet.training.run_folder import RunFolder, pack
 from uavdet.training.scale import min_scale
-from uavdet.training.settings import Acceleration, RunState, Settings
+from uavdet.training.settings import Acceleration, RunState, TrainSettings
 from uavdet.training.start import load_trained, starting_network
 from uavdet.training.teacher import Teacher
 from uavdet.training.validation import Validator
@@ -41,57 +42,65 @@ USES_PER_DECODE = 3  # of an image's pixels, where images take turns; decoding c
 
 
 @dataclass(frozen=True)
-class Request:
+class TrainRequest:
     dataset: Path
     out: Path
-    settings: Settings = field(default_factory=Settings)
+    settings: TrainSettings = field(default_factory=TrainSettings)
     resume: bool = False
     device: str = "auto"
     acceleration: Acceleration = "auto"
     pool_bytes: int | None = None
+    extras: tuple[Path, ...] = ()
 
 
 class Session:
     """Use `Session.open`."""
 
-    def __init__(self, request: Request, team: Team, device: torch.device, stack: ExitStack) -> None:
-        self.team, self.device, self.folder = team, device, RunFolder(request.out)
+    def __init__(self, request: TrainRequest, group: ProcessGroup, device: torch.device, stack: ExitStack) -> None:
+        self.group, self.device, self.folder = group, device, RunFolder(request.out)
         saved = None
-        if team.leads:
+        if group.is_main:
             stack.enter_context(self.folder.claimed())
             saved = self.folder.read(resume=request.resume)
         settings = saved[0].settings.resumed_with(request.settings) if saved else request.settings
-        settings = Settings.model_validate_json(team.share_bytes(settings.model_dump_json().encode()))
-        train, val = load_splits(request.dataset, settings.holdout)
+        settings = TrainSettings.model_validate_json(group.share_bytes(settings.model_dump_json().encode()))
+        train, val = load_splits(request.dataset, settings.holdout, request.extras)
         self.say(train.summary())
-        if team.leads:
-            saved = _resumed(*saved, settings, train) if saved else self._new(settings, train, request.dataset)
+        if group.is_main:
+            saved = _resumed(*saved, settings, train) if saved else self._new(settings, train, request)
         self.state, tensors = self._share(saved)
+        self.train = train
         self.validator = Validator(val, self.state.manifest, device) if val else None
-        self._assemble(train, request.pool_bytes or hardware.pool_budget(device, team), stack)
+        self._assemble(train, request.pool_bytes or hardware.pool_budget(device, group), stack)
         self.learner.restore(tensors)
-        self._introduce()
+        self._print_summary()
         if self.state.progress < 1:
             self._accelerate(request.acceleration)
 
     @classmethod
     @contextmanager
-    def open(cls, request: Request) -> Iterator[Session]:
-        team = Team.from_environment()
-        device = hardware.choose_device(request.device, team)
+    def open(cls, request: TrainRequest) -> Iterator[Session]:
+        group = ProcessGroup.from_environment()
+        device = hardware.choose_device(request.device, group)
         with ExitStack() as stack:
-            stack.enter_context(team.joined(device))
-            yield cls(request, team, device, stack)
+            stack.enter_context(group.joined(device))
+            yield cls(request, group, device, stack)
 
     def say(self, text: str) -> None:
-        if self.team.leads:
+        if self.group.is_main:
             tqdm.write(text, sys.stderr)
 
-    def _new(self, settings: Settings, train: Dataset, path: Path) -> tuple[RunState, dict[str, Tensor]]:
-        network, manifest = starting_network(settings, train.classes)
+    def _new(
+        self, settings: TrainSettings, train: Dataset, request: TrainRequest
+    ) -> tuple[RunState, dict[str, Tensor]]:
+        network, manifest = starting_network(settings, train)
+        if manifest.input_size > (largest := spanning_size(network, train.samples)):
+            self.say(f"Warning: at --size {manifest.input_size}, long objects will come out in pieces.")
+            self.say(f"  This model can span them up to --size {int(largest)}.")
         manifest = manifest.model_copy(update={"min_scale": min_scale(train.samples, manifest.input_size)})
         settings = defaults.completed(settings, network, manifest, train.samples, _viewer(train, manifest), self.device)
-        data = {"data": f"{path.resolve().name}: {len(train):,} images"}
+        names = ", ".join(path.resolve().name for path in (request.dataset, *request.extras))
+        data = {"data": f"{names}: {len(train):,} images"}
         manifest = manifest.model_copy(update={"provenance": manifest.provenance | data})
         weights = network.state_dict().items()
         tensors = {f"{part}.{name}": tensor.clone() for part in ("network", "average") for name, tensor in weights}
@@ -99,22 +108,23 @@ class Session:
 
     def _share(self, saved: tuple[RunState, dict[str, Tensor]] | None) -> tuple[RunState, dict[str, Tensor]]:
         state, tensors = (saved[0].model_dump_json().encode(), pack(saved[1])) if saved else (b"", b"")
-        state, tensors = self.team.share_bytes(state), self.team.share_bytes(tensors)
+        state, tensors = self.group.share_bytes(state), self.group.share_bytes(tensors)
         return RunState.model_validate_json(state), safetensors.torch.load(tensors)
 
     def _assemble(self, train: Dataset, pool_bytes: int, stack: ExitStack) -> None:
         settings, manifest = self.state.settings, self.state.manifest
         assert settings.batch and settings.crop and settings.weight_decay is not None
         viewer = _viewer(train, manifest)
-        rng = np.random.default_rng([settings.seed, self.team.rank, self.state.step])
+        rng = np.random.default_rng([settings.seed, self.group.rank, self.state.step])
         self.pool = stack.enter_context(closing(ImagePool(train.samples, viewer, pool_bytes, self.device, rng)))
         with tqdm(desc="Reading", total=len(self.pool.pixels), leave=False, disable=self.hides_bars) as bar:
             for count in self.pool.fill():
                 bar.update(count - bar.n)
-        self.mosaic = Mosaic(settings.batch, settings.crop, round(settings.mixup * settings.batch))
-        joint_batch = settings.batch * self.team.size
+        blended = round(settings.mixup * settings.batch)
+        self.mosaic = Mosaic(settings.batch, settings.crop, blended, settings.turns, manifest.thermal)
+        joint_batch = settings.batch * self.group.size
         self.steps_per_epoch = defaults.steps_per_epoch(train.samples, viewer, settings.crop, joint_batch)
-        self.fresh_images_per_step = math.ceil(len(train) / (self.steps_per_epoch * self.team.size * USES_PER_DECODE))
+        self.fresh_images_per_step = math.ceil(len(train) / (self.steps_per_epoch * self.group.size * USES_PER_DECODE))
         network = build(manifest.architecture, len(manifest.classes))
         teacher = None
         if settings.teacher:
@@ -122,12 +132,12 @@ class Session:
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         optimizer = Optimizer(network, settings.optimizer, settings.weight_decay, self.device)
         self.learner = Learner(
-            network, optimizer, self.pool.pixels, self.mosaic, self._fullest_plan(), self.team, teacher
+            network, optimizer, self.pool.pixels, self.mosaic, self._fullest_plan(), self.group, teacher
         )
 
     @property
     def hides_bars(self) -> bool:
-        return not (self.team.leads and sys.stderr.isatty())
+        return not (self.group.is_main and sys.stderr.isatty())
 
     def _fullest_plan(self) -> Plan:
         """A plan with room for more labels than are likely. A power of two lets most runs share compiled code."""
@@ -136,12 +146,12 @@ class Session:
         count = 2 ** int(np.ceil(np.log2(max(1.5 * len(plan.labels), 128))))
         return plan._replace(labels=np.tile(np.array([0, -1, 0, 0, 8, 8], np.float32), (count, 1)))
 
-    def _introduce(self) -> None:
+    def _print_summary(self) -> None:
         settings, origin = self.state.settings, self.state.manifest.provenance.get("started_from")
         start = "from scratch"
         if isinstance(origin, dict):
             start = f"with {origin['share_of_weights']:.0%} of its weights from {origin['name']}"
-        processes = f", in each of {self.team.size} processes" if self.team.size > 1 else ""
+        processes = f", in each of {self.group.size} processes" if self.group.size > 1 else ""
         length = f"{settings.minutes:g} minutes" if settings.minutes else f"{settings.epochs} epochs"
         self.say(f"Training {self.state.manifest.name} {start}, for {length}, on {hardware.describe(self.device)}")
         self.say(f"  {settings.batch} crops of {settings.crop} pixels a step{processes}")
@@ -177,7 +187,7 @@ def _viewer(train: Dataset, manifest: Manifest) -> Viewer:
 
 
 def _resumed(
-    state: RunState, tensors: dict[str, Tensor], settings: Settings, train: Dataset
+    state: RunState, tensors: dict[str, Tensor], settings: TrainSettings, train: Dataset
 ) -> tuple[RunState, dict[str, Tensor]]:
     if train.classes != state.manifest.classes:
         before, now = ", ".join(state.manifest.classes), ", ".join(train.classes)

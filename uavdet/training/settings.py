@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from uavdet.artifacts.catalog import DEFAULT_MODEL
 from uavdet.artifacts.manifest import Manifest
 from uavdet.errors import OptionError
 from uavdet.geometry import MAX_SIDE
@@ -13,20 +14,22 @@ from uavdet.geometry import MAX_SIDE
 Recipe = Literal["muon", "sgd"]
 Acceleration = Literal["auto", "off", "graph", "compile"]
 
+HUB = "hub"  # in place of a file, for --backbone
 DEFAULT_EPOCHS = 100
 MIN_DEFAULT_STEPS = 1000  # a handful of images needs more than DEFAULT_EPOCHS
 MIN_CROP = 64
 
 
-class Settings(BaseModel):
+class TrainSettings(BaseModel):
     """Each field is a flag of `uavdet train`. None is filled in from the model, the data and the device."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    model: str = "fa-n"
+    model: str = DEFAULT_MODEL
     start_from: str | None = None
     teacher: str | None = None
     scratch: bool = False
+    backbone: str | None = None
     switches: dict[str, Any] = Field(default_factory=dict)
     name: str | None = None
     epochs: int | None = Field(default=None, gt=0)
@@ -38,11 +41,13 @@ class Settings(BaseModel):
     lr: float | None = Field(default=None, gt=0)
     weight_decay: float | None = Field(default=None, ge=0)
     mixup: float = Field(default=0, ge=0, le=1)
+    turns: float = Field(default=0.25, ge=0, le=1)
+    thermal: bool | None = None
     holdout: float = Field(default=0.1, ge=0, le=0.5)
     seed: int = Field(default=0, ge=0, lt=2**63)
 
     @classmethod
-    def of(cls, **chosen: Any) -> Settings:
+    def of(cls, **chosen: Any) -> TrainSettings:
         """Check flags' values, and name the flag that is wrong."""
         try:
             return cls(**chosen)
@@ -51,7 +56,7 @@ class Settings(BaseModel):
             flag = str(fault["loc"][0]).replace("_", "-")
             raise OptionError(f"--{flag} {fault['msg'].removeprefix('Input ')}, not {fault['input']}") from None
 
-    def resumed_with(self, given: Settings) -> Settings:
+    def resumed_with(self, given: TrainSettings) -> TrainSettings:
         """These stored settings with the flags of a resuming command, which may change the length and batch only."""
         changes = {key: getattr(given, key) for key in given.model_fields_set}
         for key in sorted(changes.keys() - {"epochs", "minutes", "batch"}):
@@ -63,7 +68,7 @@ class Settings(BaseModel):
         return self.model_copy(update=changes)
 
 
-class Record(BaseModel):
+class HistoryPoint(BaseModel):
     """One point of the curves."""
 
     step: int
@@ -78,13 +83,13 @@ class Record(BaseModel):
 class RunState(BaseModel):
     """All of a run that is not a tensor."""
 
-    settings: Settings
+    settings: TrainSettings
     manifest: Manifest
     step: int = 0
     epoch: float = 0
     seconds: float = 0
-    best: Record | None = None
-    history: list[Record] = Field(default_factory=list)
+    best: HistoryPoint | None = None
+    history: list[HistoryPoint] = Field(default_factory=list)
 
     @property
     def progress(self) -> float:

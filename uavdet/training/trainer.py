@@ -8,19 +8,22 @@ import torch
 from tqdm import tqdm
 
 from uavdet.errors import InferenceError, UavdetError
+from uavdet.models import checkpoint
 from uavdet.training.optimizer import rate_share
-from uavdet.training.session import Request, Session
-from uavdet.training.settings import Record, RunState
+from uavdet.training.session import Session, TrainRequest
+from uavdet.training.settings import HistoryPoint, RunState
+from uavdet.training.validation import Validator
 
-CALM_FROM = 0.9  # of the run; augmentation is milder after it
+MILD_FROM = 0.9  # of the run; augmentation is milder after it
 SLOWEST_AVERAGE_RATE = 1e-3
+IMAGES_TRIED = 8  # to see whether the finished model finds anything
 RECORDS = 50  # in a run, at the most
 VALIDATE_EVERY_S, VALIDATION_SHARE = 5, 0.08
 SAVE_EVERY_S, SAVE_SHARE = 20, 0.02
 STEPS_BETWEEN_WAITS = {"cpu": 1, "cuda": 20}  # a GPU runs ahead of the host in between
 
 
-def train(request: Request) -> RunState:
+def train(request: TrainRequest) -> RunState:
     """Run to the end, and leave the models, the curves and the resume state in `request.out`."""
     try:
         with Session.open(request) as session:
@@ -30,7 +33,7 @@ def train(request: Request) -> RunState:
         raise UavdetError("The GPU ran out of memory. Run again with a smaller --batch.") from error
 
 
-class Chore:
+class TimeBudget:
     """Work that is due once enough time has passed for it to take no more than `share` of the run."""
 
     def __init__(self, share: float, least_wait: float, now: float) -> None:
@@ -47,27 +50,38 @@ class Trainer:
     def __init__(self, session: Session) -> None:
         self._session, self._state, self._learner = session, session.state, session.learner
         self._started = time.monotonic() - self._state.seconds
-        self._validation = Chore(VALIDATION_SHARE, VALIDATE_EVERY_S, self._clock())
-        self._saving = Chore(SAVE_SHARE, SAVE_EVERY_S, self._clock())
+        self._validation = TimeBudget(VALIDATION_SHARE, VALIDATE_EVERY_S, self._clock())
+        self._saving = TimeBudget(SAVE_SHARE, SAVE_EVERY_S, self._clock())
         self._loss_sums, self._steps_summed = np.zeros(len(self._learner.loss_names)), 0
         self._recorded = self._state.model_copy()
         self._lr = 0.0
 
     def run(self) -> None:
         state, session = self._state, self._session
-        if session.team.leads and not state.step:
+        if session.group.is_main and not state.step:
             session.folder.write_state(state, self._learner.tensors())
         layout = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
         with tqdm(total=1, initial=state.progress, bar_format=layout, leave=False, disable=session.hides_bars) as bar:
             while state.progress < 1:
                 loss = self.advance(STEPS_BETWEEN_WAITS[session.device.type])
-                if session.team.leads:
-                    self._keep_books()
+                if session.group.is_main:
+                    self._record_and_save()
                 bar.set_postfix_str(f"epoch {state.epoch:.1f}, loss {loss:.3f}", refresh=False)
                 bar.update(state.progress - bar.n)
         best = state.best
         score = f" (mAP50 {best.map50:.3f}, mAP50-95 {best.map50_95:.3f})" if best and best.map50 is not None else ""
         session.say(f"Done after {state.step:,} steps. The model is {session.folder.best}{score}")
+        if session.group.is_main:
+            self._warn_if_blind()
+
+    def _warn_if_blind(self) -> None:
+        """mAP counts scores down to 0.001, so it can be high for a model whose every score is below the threshold."""
+        session = self._session
+        network, manifest = checkpoint.load(session.folder.best)
+        top = Validator(session.train, manifest, session.device, IMAGES_TRIED).best_score(network)
+        if top <= manifest.conf:
+            session.say(f"Warning: at the default threshold of {manifest.conf:g}, this model finds nothing.")
+            session.say(f"  Its best score on a few training images is {top:.2f}. Train for longer, or lower --conf.")
 
     def advance(self, most: int) -> float:
         """Take up to `most` steps, and wait for them. Returns their mean loss."""
@@ -79,21 +93,21 @@ class Trainer:
             raise self._diverged()
         self._loss_sums += sums
         self._steps_summed += state.step - first
-        state.seconds = self._session.team.share_number(self._clock())  # so that all keep one schedule
+        state.seconds = self._session.group.share_number(self._clock())  # so that all keep one schedule
         return sum(sums) / (state.step - first)
 
     def _step(self) -> None:
         state, session = self._state, self._session
         assert state.settings.lr
         session.pool.refresh(session.fresh_images_per_step)
-        rng = np.random.default_rng([state.settings.seed, session.team.rank, state.step])  # no state to save
-        plan = session.mosaic.plan(session.pool.views, rng, calm=state.progress >= CALM_FROM)
+        rng = np.random.default_rng([state.settings.seed, session.group.rank, state.step])  # no state to save
+        plan = session.mosaic.plan(session.pool.views, rng, mild=state.progress >= MILD_FROM)
         self._lr = state.settings.lr * rate_share(state.step, state.progress)
         self._learner.step(plan, self._lr, max(10 / (state.step + 10), SLOWEST_AVERAGE_RATE), state.progress)
         state.step += 1
         state.epoch += 1 / session.steps_per_epoch
 
-    def _keep_books(self) -> None:
+    def _record_and_save(self) -> None:
         state, before = self._state, self._recorded
         finished = state.progress >= 1
         saves = finished or self._saving.is_due(self._clock())
@@ -106,7 +120,7 @@ class Trainer:
         """Add a point to the curves. Returns whether these are the best weights that have been scored."""
         state, validator = self._state, self._session.validator
         losses = dict(zip(self._learner.loss_names, (self._loss_sums / self._steps_summed).tolist(), strict=True))
-        record = Record(step=state.step, epoch=state.epoch, seconds=state.seconds, lr=self._lr, losses=losses)
+        record = HistoryPoint(step=state.step, epoch=state.epoch, seconds=state.seconds, lr=self._lr, losses=losses)
         if validate and validator:
             began = self._clock()
             try:
@@ -118,7 +132,7 @@ class Trainer:
         state.history.append(record)
         self._session.say(_line(record, state.progress))
         self._loss_sums, self._steps_summed, self._recorded = 0 * self._loss_sums, 0, state.model_copy()
-        improved = record.map50 is not None and _merit(record) >= _merit(state.best)
+        improved = record.map50 is not None and _fitness(record) >= _fitness(state.best)
         if improved:
             state.best = record
         return improved
@@ -130,7 +144,7 @@ class Trainer:
             raise self._diverged()
         latest = state.history[-1]
         if latest.step != state.step:
-            latest = Record(step=state.step, epoch=state.epoch, seconds=state.seconds, lr=self._lr, losses={})
+            latest = HistoryPoint(step=state.step, epoch=state.epoch, seconds=state.seconds, lr=self._lr, losses={})
         if state.best is None or state.best.step == state.step:
             folder.write_model(folder.best, self._learner.average, state, latest)
         folder.write_model(folder.last, self._learner.average, state, latest)
@@ -146,11 +160,11 @@ class Trainer:
         return UavdetError(f"Training diverged by step {self._state.step:,}; what was saved is from before. {advice}")
 
 
-def _merit(record: Record | None) -> float:
+def _fitness(record: HistoryPoint | None) -> float:
     return (record.map50 or 0) + (record.map50_95 or 0) if record else 0
 
 
-def _line(record: Record, progress: float) -> str:
+def _line(record: HistoryPoint, progress: float) -> str:
     losses = "  ".join(f"{name} {value:.3f}" for name, value in record.losses.items())
     scores = f"  mAP50 {record.map50:.3f}  mAP50-95 {record.map50_95:.3f}" if record.map50 is not None else ""
     return f"{progress:4.0%}  epoch {record.epoch:.1f}  step {record.step}  {record.seconds:.0f} s  {losses}{scores}"

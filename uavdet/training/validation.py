@@ -19,17 +19,21 @@ MOST_IMAGES = {"cpu": 200, "cuda": 1000}
 
 
 class Validator:
-    def __init__(self, dataset: Dataset, manifest: Manifest, device: torch.device) -> None:
+    def __init__(self, dataset: Dataset, manifest: Manifest, device: torch.device, most: int | None = None) -> None:
         self._classes, self._device = manifest.classes, device
         self._framing = Framing.of(manifest.input_size, manifest.size_multiple)
         # Evenly spaced, starting from an image with objects, so that there is always something to score.
         first = next(index for index, sample in enumerate(dataset.samples) if len(sample.boxes))
-        spacing = -(-len(dataset) // MOST_IMAGES[device.type])
+        spacing = -(-len(dataset) // (most or MOST_IMAGES[device.type]))
         self.dataset = replace(dataset, samples=dataset.samples[first % spacing :: spacing])
 
     def score(self, network: DetectionNetwork) -> evaluation.Scores:
         served = deployable(network).to(self._device)
         return evaluation.score(self.dataset, (self._detect(served, sample) for sample in self.dataset.samples))
+
+    def best_score(self, network: DetectionNetwork) -> float:
+        served = deployable(network).to(self._device)
+        return max(float(self._detect(served, sample).scores.max(initial=0)) for sample in self.dataset.samples)
 
     @torch.no_grad()
     def _detect(self, served: nn.Module, sample: Sample) -> Detections:

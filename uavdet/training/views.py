@@ -1,7 +1,7 @@
 """A labelled image as training holds it: shrunk to a useful size, with its labels and ignored regions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
@@ -14,14 +14,14 @@ from uavdet.geometry import Framing, Region, Size
 from uavdet.media.images import read_image
 from uavdet.pipeline import interface, tiling
 
-DETAIL = 1.5  # against the network's input: enough to zoom in, and little enough for bilinear sampling to zoom out
+DETAIL = 4 / 3  # against the network's input: enough to zoom in, and little enough for bilinear sampling to zoom out
 MIN_VISIBLE_SHARE, MIN_VISIBLE_SIDE = 0.25, 1.5  # of a box that an edge cuts; in pixels
 
 Floats = NDArray[np.floating[Any]]
 
 
 @dataclass(frozen=True)
-class View:
+class TrainingView:
     size: Size
     scale: float  # from these pixels to those of the network's input
     boxes: Floats
@@ -29,9 +29,13 @@ class View:
     rarity: Floats  # summed up to each box
 
     @property
-    def appeal(self) -> float:
+    def sampling_weight(self) -> float:
         """How often to show this view: more often with many or rare objects, and empty ones too."""
         return 1 + float(self.rarity[-1]) ** 0.5 / 2 if len(self.rarity) else 1
+
+    @property
+    def transposed(self) -> "TrainingView":
+        return replace(self, size=Size(self.size.height, self.size.width), boxes=self.boxes[:, [1, 0, 3, 2]])
 
     def pick_object(self, rng: np.random.Generator) -> Floats:
         """The middle of a box, of a rare class rather than a common one."""
@@ -60,7 +64,7 @@ class Viewer:
             for region, seen in zip(self.regions(sample), self.input_sizes(sample), strict=True)
         ]
 
-    def decode(self, sample: Sample) -> list[tuple[View, NDArray[np.int32]]]:
+    def decode(self, sample: Sample) -> list[tuple[TrainingView, NDArray[np.int32]]]:
         image = read_sample(sample)
         views = zip(self.regions(sample), self.stored_sizes(sample), self.input_sizes(sample), strict=True)
         return [self._cut(sample, image, *view) for view in views]
@@ -70,7 +74,7 @@ class Viewer:
 
     def _cut(
         self, sample: Sample, image: NDArray[np.uint8], region: Region, size: Size, seen: Size
-    ) -> tuple[View, NDArray[np.int32]]:
+    ) -> tuple[TrainingView, NDArray[np.int32]]:
         left, top, right, bottom = region.corners
         pixels = np.zeros((size.height, size.width, 4), np.uint8)
         pixels[..., :3] = cv2.resize(image[top:bottom, left:right], size, interpolation=cv2.INTER_AREA)
@@ -79,7 +83,7 @@ class Viewer:
             pixels[y1:y2, x1:x2, 3] = 1
         boxes, kept = visible_parts((sample.boxes - origin) * scale, np.zeros(2), np.array(size, float))
         class_ids = sample.class_ids[kept]
-        view = View(size, max(seen) / max(size), boxes[kept], class_ids, self._rarity[class_ids].cumsum())
+        view = TrainingView(size, max(seen) / max(size), boxes[kept], class_ids, self._rarity[class_ids].cumsum())
         return view, pixels.view("<i4")[..., 0]
 
 
@@ -88,7 +92,7 @@ def read_sample(sample: Sample) -> NDArray[np.uint8]:
         return read_image(sample.path)
     except UavdetError as error:
         cause = str(error).removeprefix(f"{sample.path}: ")
-        raise DatasetError(f"{sample.path}: {cause}\nMend or remove it, and run again with --resume.") from error
+        raise DatasetError(f"{sample.path}: {cause}\nFix or remove it, and run again with --resume.") from error
 
 
 def visible_parts(boxes: Floats, low: Floats, high: Floats) -> tuple[Floats, NDArray[np.bool_]]:

@@ -52,7 +52,10 @@ def _trace(network: DetectionNetwork) -> onnx.ModelProto:
 
 
 def _share_duplicates(graph: onnx.GraphProto) -> None:
-    """Tracing repeats constants and size arithmetic hundreds of times, which every runtime would pay for at load."""
+    """Tracing repeats constants and size arithmetic hundreds of times, which every runtime would pay for at load.
+
+    onnxslim would merge nodes of the FP32 islands with twins outside them, and takes seconds.
+    """
     first: dict[object, onnx.NodeProto] = {}
     renamed: dict[str, str] = {}
     outputs = {output.name for output in graph.output}

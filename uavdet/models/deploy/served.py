@@ -10,8 +10,6 @@ from uavdet.models.fa.block import FABlock
 from uavdet.models.fa.c2f import C2f
 from uavdet.models.fa.carafe import Carafe
 from uavdet.models.fa.neck import Neck
-from uavdet.models.heads.decoders import ServedDenseHead, ServedRetinaHead
-from uavdet.models.heads.dense import DenseHead
 from uavdet.models.hybrid.backbone import HybridBackbone
 from uavdet.models.hybrid.fusion import Fusion
 from uavdet.models.hybrid.region_attention import RegionAttention
@@ -22,9 +20,8 @@ from uavdet.models.network import DetectionNetwork
 class ServedNetwork(nn.Module):
     def __init__(self, network: DetectionNetwork) -> None:
         super().__init__()
-        head = network.head
         self.backbone, self.neck = network.backbone, network.neck
-        self.head = ServedDenseHead(head) if isinstance(head, DenseHead) else ServedRetinaHead(head)
+        self.head = network.head.served()
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         x = (images.to(next(self.parameters()).dtype) * (1 / 255)).permute(0, 3, 1, 2)

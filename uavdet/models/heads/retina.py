@@ -4,18 +4,19 @@ Strides 8 to 128 and nine anchors a cell. The smallest anchor is a setting, as R
 aerial images. Anchors sit on cell centres.
 """
 
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
+from uavdet.models.heads.base import Head
+from uavdet.models.heads.box_coding import boxes_from_offsets
+from uavdet.models.heads.focal_loss import FocalLoss
 from uavdet.models.layers import cell_centres
 
 STRIDES = (8, 16, 32, 64, 128)
 SCALES = 3  # in each octave
 ASPECTS = 3  # 1:2, 1:1 and 2:1
-LARGEST_LOG_SCALE = math.log(1000 / 16)  # keeps exp() finite for an untrained head
 
 
 class FeaturePyramid(nn.Module):
@@ -32,7 +33,7 @@ class FeaturePyramid(nn.Module):
         return list(self.pyramid({str(level): x for level, x in enumerate(maps)}).values())
 
 
-class RetinaHead(nn.Module):
+class RetinaHead(Head):
     strides = STRIDES
 
     def __init__(self, width: int, classes: int, anchor_size: float) -> None:
@@ -44,7 +45,7 @@ class RetinaHead(nn.Module):
         self.cls = RetinaNetClassificationHead(width, SCALES * ASPECTS, classes)
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """Offsets N x A x 4 (as `encode` gives them) and class logits N x A x classes."""
+        """Offsets N x A x 4 and class logits N x A x classes."""
         return self.box(maps), self.cls(maps)
 
     def anchors(self, height: int, width: int, device: torch.device | str | None = None) -> Tensor:
@@ -58,20 +59,36 @@ class RetinaHead(nn.Module):
             levels.append(torch.cat([centres - reach, centres + reach], -1).flatten(0, 1))
         return torch.cat(levels)
 
-    @staticmethod
-    def encode(boxes: Tensor, anchors: Tensor) -> Tensor:
-        """The offsets that decode to `boxes`: the centre's shift in anchor sides, and the log of each side's ratio."""
-        (centre, size), (anchor_centre, anchor_size) = _centre_and_size(boxes), _centre_and_size(anchors)
-        return torch.cat([(centre - anchor_centre) / anchor_size, (size / anchor_size).log()], -1)
-
     def decode(self, rows: Tensor, height: int, width: int) -> Tensor:
-        """Offsets to float32 x1, y1, x2, y2 in input pixels."""
-        anchor_centre, anchor_size = _centre_and_size(self.anchors(height, width, rows.device))
-        offsets = rows.float()
-        centre = anchor_centre + offsets[..., :2] * anchor_size
-        reach = offsets[..., 2:].clamp(max=LARGEST_LOG_SCALE).exp() * (anchor_size / 2)
-        return torch.cat([centre - reach, centre + reach], -1)
+        return boxes_from_offsets(rows.float(), self.anchors(height, width, rows.device))
+
+    def box_layers(self) -> list[nn.Module]:
+        return [self.box.bbox_reg]
+
+    def class_layers(self) -> list[nn.Module]:
+        return [self.cls.cls_logits]
+
+    def loss(self, crop: int, device: torch.device) -> FocalLoss:
+        return FocalLoss(self.anchors(crop, crop, device), SCALES * ASPECTS, STRIDES, crop)
+
+    def served(self) -> nn.Module:
+        return ServedRetinaHead(self)
 
 
-def _centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
-    return (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
+class AnchorDecoder(nn.Module):
+    def __init__(self, head: RetinaHead) -> None:
+        super().__init__()
+        self.decode = head.decode
+
+    def forward(self, offsets: Tensor, logits: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+        return self.decode(offsets, height, width), logits.float().sigmoid()
+
+
+class ServedRetinaHead(nn.Module):
+    def __init__(self, head: RetinaHead) -> None:
+        super().__init__()
+        self.towers, self.decoder = head, AnchorDecoder(head)
+
+    def forward(self, maps: Sequence[Tensor], height: int, width: int) -> tuple[Tensor, Tensor]:
+        boxes, scores = self.decoder(*self.towers(maps), height, width)
+        return boxes, scores

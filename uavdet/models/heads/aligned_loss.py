@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from uavdet.models.heads.dense import DenseHead, boxes_from_sides
-from uavdet.training.matching import Targets, complete_iou, flags_at, iou, nearby_cells, pick, strongest_claim
+from uavdet.models.heads.box_coding import BINS, boxes_from_sides
+from uavdet.models.heads.matching import Targets, complete_iou, flags_at, iou, nearby_cells, pick, strongest_claim
 
 WINDOW = 5
 ANCHORS_PER_BOX = 10
@@ -17,9 +17,9 @@ _UNFIT = -1e4
 class AlignedLoss:
     names = ("box", "class", "side")
 
-    def __init__(self, head: DenseHead, crop: int, device: torch.device) -> None:
-        self._strides, self._bins, self._crop = head.strides, head.bins, crop
-        self._points = head.anchor_points(crop, crop, device)
+    def __init__(self, points: Tensor, strides: tuple[int, ...], crop: int) -> None:
+        """`points` has the x, y and stride of each output row of a crop."""
+        self._points, self._strides, self._crop = points, strides, crop
 
     def assign(self, sides: Tensor, logits: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
         """For M boxes, the M x 10 output rows (over the whole batch) that fit each best, and their target scores."""
@@ -57,6 +57,6 @@ class AlignedLoss:
 
     def _side_entropy(self, sides: Tensor, points: Tensor, boxes: Tensor) -> Tensor:
         reach = torch.cat([points[..., :2] - boxes[..., :2], boxes[..., 2:] - points[..., :2]], -1) / points[..., 2:]
-        bins = torch.arange(self._bins, device=sides.device)
-        two_hot = (1 - (reach.clamp(0, self._bins - 1.01)[..., None] - bins).abs()).clamp(min=0)
+        bins = torch.arange(BINS, device=sides.device)
+        two_hot = (1 - (reach.clamp(0, BINS - 1.01)[..., None] - bins).abs()).clamp(min=0)
         return -(sides.reshape(two_hot.shape).log_softmax(-1) * two_hot).sum(-1).mean(-1)

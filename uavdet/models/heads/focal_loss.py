@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from uavdet.models.heads.retina import ASPECTS, SCALES, RetinaHead
-from uavdet.training.matching import Targets, flags_at, iou, nearby_cells, pick, strongest_claim
+from uavdet.models.heads.box_coding import offsets_from_boxes
+from uavdet.models.heads.matching import Targets, flags_at, iou, nearby_cells, pick, strongest_claim
 
 WINDOW = 7  # cells; an anchor of the paper's size that lies further off overlaps too little to matter
 POSITIVE_IOU, NEGATIVE_IOU = 0.5, 0.4  # anchors in between count as neither
@@ -16,14 +16,13 @@ ALPHA, GAMMA = 0.25, 2
 class FocalLoss:
     names = ("box", "class")
 
-    def __init__(self, head: RetinaHead, crop: int, device: torch.device) -> None:
-        self._strides, self._crop = head.strides, crop
-        self._anchors = head.anchors(crop, crop, device)
+    def __init__(self, anchors: Tensor, per_cell: int, strides: tuple[int, ...], crop: int) -> None:
+        self._anchors, self._per_cell, self._strides, self._crop = anchors, per_cell, strides, crop
 
     def assign(self, offsets: Tensor, logits: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
         """For M boxes, M x K output rows (over the whole batch), each marked 1: its anchor, -1: neither, or 0."""
         cells, exist = nearby_cells(targets.boxes, self._strides, self._crop, WINDOW)
-        anchors = cells[..., None] * (SCALES * ASPECTS) + torch.arange(SCALES * ASPECTS, device=cells.device)
+        anchors = cells[..., None] * self._per_cell + torch.arange(self._per_cell, device=cells.device)
         overlap = iou(self._anchors[anchors], targets.boxes[:, None, None]) * (exist & targets.real[:, None])[..., None]
         overlap, best = overlap.flatten(1).topk(ANCHORS_PER_BOX)
         rows = targets.images[:, None] * len(self._anchors) + anchors.flatten(1).gather(1, best)
@@ -44,7 +43,7 @@ class FocalLoss:
         # Every output counts as a negative; the few positives then swap that cost for their own.
         swap = ALPHA * _focal(-hits) - (1 - ALPHA) * _focal(hits)
         class_loss = (1 - ALPHA) * (_focal(logits) * counted[:, None]).sum() + (swap * positive).sum()
-        wanted = RetinaHead.encode(targets.boxes[:, None], self._anchors[rows % len(self._anchors)])
+        wanted = offsets_from_boxes(targets.boxes[:, None], self._anchors[rows % len(self._anchors)])
         box_loss = ((pick(offsets.flatten(0, 1), rows).float() - wanted).abs().sum(-1) * positive).sum()
         return torch.stack([box_loss, class_loss]) / positive.sum().clamp(min=1)
 

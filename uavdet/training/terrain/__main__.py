@@ -1,0 +1,99 @@
+"""Write a COCO data set of the terrain that fools a model, with objects from a training set pasted onto it."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from uavdet import datasets
+from uavdet.cli import run_command
+from uavdet.datasets import Dataset
+from uavdet.detector import Detector
+from uavdet.errors import DatasetError
+from uavdet.files import write_atomically
+from uavdet.media.images import Pixels
+from uavdet.media.writers import write_picture
+from uavdet.names import class_key
+from uavdet.training.data import load_training
+from uavdet.training.terrain.mining import PATCH, mine
+from uavdet.training.terrain.pasting import Cutout, cut_out, decoy, paste
+
+ROWS = 3  # of patches in a picture
+CUTOUTS_A_CLASS, CUTOUTS_AN_IMAGE = 500, 3
+OBJECT_SHARE, DECOY_SHARE = 0.5, 0.3  # of patches
+
+
+def parse_arguments() -> Namespace:
+    parser = ArgumentParser("python -m uavdet.training.terrain", description=__doc__)
+    add = parser.add_argument
+    add("dataset", type=Path, help="the training set to take objects from")
+    add("terrain", type=Path, help="a data set of ground; label or ignore the few real objects in it")
+    add("--model", required=True, help="the model whose false alarms are wanted")
+    add("--paste", nargs="+", required=True, metavar="CLASS", help="the classes to paste")
+    add("--out", type=Path, required=True, metavar="DIR")
+    add("--looks", type=int, default=4, metavar="N", help="at each picture, in other scales and colours (default: 4)")
+    add("--pictures", type=int, default=400, metavar="N", help="the most to write (default: 400)")
+    return parser.parse_args()
+
+
+def run(args: Namespace) -> int:
+    rng = np.random.default_rng(0)
+    train = load_training(args.dataset)
+    cutouts = _cutouts(train, args.paste, rng)
+    with Detector(args.model) as detector:
+        looks = tqdm(datasets.load(args.terrain).samples * args.looks, "Mining", disable=None)
+        mined = [alarm for sample in looks for alarm in mine(detector, sample, rng)]
+        columns = max(detector.manifest.input_size // PATCH, ROWS)
+    count = min(len(mined) // (ROWS * columns), args.pictures)
+    if not count:
+        raise DatasetError(f"{args.terrain} gives {len(mined)} false alarms, too few to learn from.")
+    mined.sort(key=lambda alarm: -alarm[0])
+    patches = rng.permutation(np.stack([patch for _, patch in mined[: count * ROWS * columns]]))
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    for index, grid in enumerate(patches.reshape(count, ROWS, columns, PATCH, PATCH, 3)):
+        annotations += [{"image_id": index, **label} for label in _populate(grid, cutouts, rng)]
+        images.append({"id": index, "file_name": f"terrain-{index}.jpg"})
+        write_picture(args.out / images[-1]["file_name"], np.vstack([np.hstack(row) for row in grid]))
+    categories = [{"id": class_id, "name": name} for class_id, name in enumerate(train.classes)]
+    coco = {"images": images, "annotations": annotations, "categories": categories}
+    write_atomically(args.out / "annotations.json", json.dumps(coco).encode())
+    print(f"{count} pictures with {len(patches):,} false alarms and {len(annotations):,} objects are in {args.out}")
+    return 0
+
+
+def _cutouts(train: Dataset, names: Sequence[str], rng: np.random.Generator) -> list[tuple[int, Cutout]]:
+    samples = train.only(names).samples  # refuses a class that the data set lacks
+    order = [index for index in rng.permutation(len(samples)) if len(samples[index].boxes)]
+    keys = [class_key(name) for name in train.classes]
+    cutouts = []
+    for name in names:
+        class_id = keys.index(class_key(name))
+        found = (cutout for index in order for cutout in cut_out(train.samples[index], class_id, CUTOUTS_AN_IMAGE))
+        cutouts += [(class_id, cutout) for cutout in islice(found, CUTOUTS_A_CLASS)]
+    if not cutouts:
+        raise DatasetError(f"No {' or '.join(names)} is large enough, and far enough from others, to be cut out.")
+    return cutouts
+
+
+def _populate(
+    grid: Pixels, cutouts: Sequence[tuple[int, Cutout]], rng: np.random.Generator
+) -> Iterator[dict[str, Any]]:
+    """Paste onto rows x columns of patches. Yields the labels."""
+    ground = grid.reshape(-1, PATCH, PATCH, 3).copy()
+    for row, column in np.ndindex(grid.shape[:2]):
+        class_id, cutout = cutouts[int(rng.integers(len(cutouts)))]
+        if rng.random() < DECOY_SHARE:
+            paste(decoy(cutout, rng.choice(ground)), grid[row, column], rng)
+        if rng.random() < OBJECT_SHARE:
+            left, top, width, height = paste(cutout, grid[row, column], rng)
+            yield {"category_id": class_id, "bbox": [column * PATCH + left, row * PATCH + top, width, height]}
+
+
+if __name__ == "__main__":
+    raise SystemExit(run_command(lambda: run(parse_arguments())))
