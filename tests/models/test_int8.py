@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 
@@ -13,18 +14,23 @@ from uavdet.errors import ModelError
 from uavdet.models.deploy.onnx_graph import to_onnx
 from uavdet_engines.half import to_half
 from uavdet_engines.int8 import for_onnxruntime, for_tensorrt
-from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork, onnxruntime
+from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
 from uavdet_engines.tensorrt.build import build_plan
-from uavdet_export.quantize import to_int8
+from uavdet_export.quantize import calibrate, to_int8
 
 IMAGES = pictures(2, 64, 128, seed=2).numpy()
-MODELS = [("fa-n", {}), ("hybrid-n", {}), ("hybrid-retina", {"pyramid_width": 32})]
+MODELS = [
+    ("mobile-n", {"pyramid_width": 32}),
+    ("fa-n", NARROW),
+    pytest.param(("hybrid-n", NARROW), marks=pytest.mark.slow),
+    pytest.param(("hybrid-retina", NARROW | {"pyramid_width": 32}), marks=pytest.mark.slow),
+]
 
 
 @pytest.fixture(scope="module", params=MODELS, ids=lambda model: model[0])
 def graphs(request):
     name, switches = request.param
-    graph = to_onnx(*seeded(name, **NARROW, **switches))
+    graph = to_onnx(*seeded(name, **switches))
     return graph, to_int8(graph, pictures(8, 64, 128).numpy())
 
 
@@ -59,7 +65,7 @@ def test_openvino_runs_every_rounded_convolution_in_int8(graphs):
     compiled = core.compile_model(model, "CPU")
     steps = [node.get_rt_info() for node in compiled.get_runtime_model().get_ops()]
     kinds = Counter((step["layerType"].astype(str), step["runtimePrecision"].astype(str)) for step in steps)
-    assert kinds["Convolution", "u8"] == rounded_convolutions(int8)
+    assert kinds["Convolution", "u8"] + kinds["GroupConvolution", "u8"] == rounded_convolutions(int8)
     assert_close_to_fp32(compiled(IMAGES)[1], graph)
 
 
@@ -90,6 +96,7 @@ def test_tensorrt_s_form_is_symmetric_and_as_close(graphs):
     assert_close_to_fp32(OnnxRuntimeNetwork(symmetric).run(IMAGES)[1], graph)
 
 
+@pytest.mark.slow
 def test_compiles_to_an_int8_engine(graphs):
     pytest.importorskip("tensorrt_rtx")
     graph = to_half(graphs[1])
@@ -102,6 +109,20 @@ def test_dark_calibration_images_do_not_clip_the_input():
     first = next(node for node in int8.node if node.op_type == "QuantizeLinear")
     [scale] = [numpy_helper.to_array(tensor) for tensor in int8.initializer if tensor.name == first.input[1]]
     assert scale * 255 == pytest.approx(1)
+
+
+def test_uneven_channels_are_evened_out_with_no_change_in_fp32():
+    network, manifest = seeded("mobile-n", pyramid_width=32)
+    block = network.backbone.stages[2][1]
+    for parameter in block.pw_exp.bn.parameters():  # a change that the next layer undoes
+        parameter.data[::8] *= 60
+    block.dw_mid.conv.weight.data[::8] /= 60
+    graph, canvases = to_onnx(network, manifest), pictures(8, 64, 128).numpy()
+    evened, plan = calibrate(graph, canvases)
+    assert evened != graph
+    np.testing.assert_allclose(OnnxRuntimeNetwork(evened).run(IMAGES)[1], OnnxRuntimeNetwork(graph).run(IMAGES)[1])
+    [scale] = [levels.scale for name, levels in plan.levels.items() if "stages.2.1/pw_exp/bn/act" in name]
+    assert scale < 3 * np.median([levels.scale for levels in plan.levels.values()])
 
 
 def test_calibration_needs_images():
