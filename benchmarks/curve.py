@@ -77,7 +77,7 @@ def plot(panels: dict[str, dict[str, list[Point]]], path: Path) -> None:
 def main() -> None:
     parser = ArgumentParser(prog="python -m benchmarks.curve", description=__doc__)
     parser.add_argument("dataset", type=Path)
-    parser.add_argument("--models", nargs="+", default=["fa-n"])
+    parser.add_argument("--models", nargs="+", default=["mobile-n", "fa-n", "hybrid-n"])
     parser.add_argument("--plot", type=Path, default=Path("docs/accuracy-latency.png"))
     args = parser.parse_args()
     frames, by_size, by_tile = datasets.load(args.dataset), {}, {}

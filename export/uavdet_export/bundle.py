@@ -7,30 +7,33 @@ import argparse
 from pathlib import Path
 
 from uavdet.artifacts.catalog import WEIGHTS
+from uavdet.artifacts.manifest import Manifest
 from uavdet.artifacts.stamps import stamped
-from uavdet.backends.model_source import with_manifest
 from uavdet.backends.tensorrt.build import sizes_for
 from uavdet.files import write_atomically
 from uavdet.geometry import Framing
 from uavdet.models import checkpoint
 from uavdet.models.deploy.onnx_graph import to_onnx
 from uavdet_engines.graph_edits import store_weights_in_half
+from uavdet_engines.int8_plan import Int8Plan
 from uavdet_export.accuracy import Calibration
-from uavdet_export.quantize import to_int8
+from uavdet_export.quantize import calibrate
 
 
 def bundle(source: Path, name: str, calibration: Path, out: Path) -> None:
-    """Write NAME.safetensors, NAME.onnx and NAME.int8.onnx. Both graphs come from the weights as they are stored."""
+    """Write NAME.safetensors, NAME.onnx and NAME.int8.json. The graph comes from the weights as they are stored."""
     images = Calibration.read(calibration, None)
     network, manifest = checkpoint.load(source)
     checkpoint.save(out / f"{name}.safetensors", network, manifest.model_copy(update={"name": name}), half=True)
     network, manifest = checkpoint.load(out / f"{name}.safetensors")
-    graph = to_onnx(network, manifest)
-    framing = Framing.of(manifest.input_size, manifest.size_multiple)
-    int8 = to_int8(graph, images.canvases(framing))
-    int8_manifest = manifest.model_copy(update={"precision": "int8"})
-    write_atomically(out / f"{name}.onnx", stamped(store_weights_in_half(graph), sizes_for(framing)))
-    write_atomically(out / f"{name}.int8.onnx", with_manifest(int8, int8_manifest))
+    canvases = images.canvases(Framing.of(manifest.input_size, manifest.size_multiple))
+    write_graph(*calibrate(to_onnx(network, manifest), canvases), manifest, out)
+
+
+def write_graph(graph: bytes, plan: Int8Plan, manifest: Manifest, out: Path) -> None:
+    sizes = sizes_for(Framing.of(manifest.input_size, manifest.size_multiple))
+    write_atomically(out / f"{manifest.name}.onnx", stamped(store_weights_in_half(graph), sizes))
+    write_atomically(out / f"{manifest.name}.int8.json", plan.to_json())
 
 
 if __name__ == "__main__":

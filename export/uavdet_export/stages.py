@@ -143,7 +143,7 @@ def _precision(request: Request, source: ModelSource) -> Precision:
         if request.precision not in (None, stored) or request.calibration:
             raise OptionError(f"{request.model} is in {stored} already. Start from the checkpoint or the FP32 graph.")
         return stored
-    if request.precision == "int8" and not (request.calibration or source.files.int8_onnx):
+    if request.precision == "int8" and not (request.calibration or source.files.int8_plan):
         raise OptionError("int8 needs --calibration DIR: a folder of images like those that the model will meet")
     return request.precision or "fp16"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from uavdet.errors import ModelError
 
 WEIGHTS = Path(__file__).parents[1] / "weights"
-DEFAULT_MODEL = "fa-n"
+DEFAULT_MODEL = "mobile-n"
 BACKENDS = ("auto", "tensorrt", "torch-cuda", "onnxruntime-cuda", "openvino", "onnxruntime")  # fastest first
 PRECISIONS = ("auto", "fp32", "fp16", "int8")
 
@@ -17,7 +17,7 @@ class ModelFiles:
 
     checkpoint: Path | None = None
     onnx: Path | None = None
-    int8_onnx: Path | None = None
+    int8_plan: Path | None = None
     engine: Path | None = None
 
 
@@ -27,7 +27,7 @@ def bundled_names() -> list[str]:
 
 def locate(model: str | Path) -> ModelFiles:
     if model in bundled_names():
-        int8 = WEIGHTS / f"{model}.int8.onnx"
+        int8 = WEIGHTS / f"{model}.int8.json"
         return ModelFiles(WEIGHTS / f"{model}.safetensors", WEIGHTS / f"{model}.onnx", int8 if int8.exists() else None)
     path = Path(model).expanduser()
     if not path.is_file():

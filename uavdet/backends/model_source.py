@@ -73,8 +73,11 @@ class ModelSource:
         """The ONNX graph in `precision`."""
         if precision == self.stored_precision:
             return self._graph
-        if precision == "int8" and self.files.int8_onnx:
-            return self.files.int8_onnx.read_bytes()
+        if precision == "int8" and self.files.int8_plan:
+            from uavdet_engines.int8_plan import Int8Plan, apply_plan
+
+            int8 = apply_plan(self._graph, Int8Plan.from_json(self.files.int8_plan.read_bytes()))
+            return with_manifest(int8, self.manifest.model_copy(update={"precision": "int8"}))
         if precision == "fp16" and self.stored_precision == "fp32":
             from uavdet_engines.half import to_half
 

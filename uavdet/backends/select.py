@@ -122,7 +122,7 @@ def _onnxruntime_cuda(source: ModelSource, framing: Framing, precision: str) -> 
 def _cpu_precision(source: ModelSource, precision: str) -> str:
     if precision != "auto":
         return precision
-    return "int8" if source.files.int8_onnx else source.stored_precision
+    return "int8" if source.files.int8_plan else source.stored_precision
 
 
 def _openvino(source: ModelSource, framing: Framing, precision: str) -> Backend:
