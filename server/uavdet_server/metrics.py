@@ -19,11 +19,19 @@ class Metrics:
         self.stream_dropped = Counter("uavdet_stream_dropped", "Frames skipped on streams.", registry=registry)
         self.source_answered = self._source_counter("answered", "Frames of a source that were answered.")
         self.source_dropped = self._source_counter("dropped", "Frames of a source that were skipped.")
+        self.source_damaged = self._source_counter("damaged", "Pictures of a source in which lost data was concealed.")
+        self.source_undecodable = self._source_counter("undecodable", "Frames of a source that gave no picture.")
         self.source_reconnects = self._source_counter("reconnects", "Times that a source was opened again.")
         self.source_unrecorded = self._source_counter("unrecorded", "Results that could not be recorded.")
         self.source_crops_lost = self._source_counter("crops_lost", "Crops that could not be recorded.")
         self.source_state = Gauge(
             "uavdet_source_state", "1 for the state that a source is in.", ["source", "state"], registry=registry
+        )
+        self.source_condition = Gauge(
+            "uavdet_source_condition",
+            "1 for the condition of its pictures.",
+            ["source", "condition"],
+            registry=registry,
         )
 
     def observe(self, stage: str, seconds: float) -> None:

@@ -19,7 +19,7 @@ _OVERHEAD_BYTES = 1024  # of a queued frame, so that tiny ones are bounded too
 
 class Arrival(NamedTuple):
     coded: CodedFrame
-    time: float  # on the monotonic clock
+    time: float  # when it was queued, on the monotonic clock
     is_entry: bool
 
 
@@ -52,11 +52,10 @@ class Backlog:
         self._queue.clear()
         self._error = None  # its traceback would keep the container alive
 
-    def __iter__(self) -> Iterator[tuple[list[Frame], float]]:
-        """For each coded frame that is decoded, the pictures that it completed and the time when it came."""
-        arrived = time.monotonic()
+    def __iter__(self) -> Iterator[list[Frame]]:
+        """For each coded frame that is decoded, the pictures that it completed."""
         while taken := self._take():
-            (coded, arrived, _), skipped = taken
+            coded, skipped = taken
             if skipped:
                 self._decoder.skip(skipped)
                 self._skipped_at = time.monotonic()
@@ -65,12 +64,12 @@ class Backlog:
                 # With intra-refresh, a whole cycle was decoded for this picture. Let that bring in some more.
                 self._next_skip = time.monotonic() + (time.monotonic() - self._skipped_at) / 2
                 self._skipped_at = None
-            yield frames, arrived
-        yield list(self._decoder.decode(None)), arrived
+            yield frames
+        yield list(self._decoder.decode(None))
         if self._error:
             raise self._error
 
-    def _take(self) -> tuple[Arrival, int] | None:
+    def _take(self) -> tuple[CodedFrame, int] | None:
         """The next frame to decode, and how many were left out before it."""
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._over)
@@ -83,7 +82,7 @@ class Backlog:
                     arrival = self._pop()
                     self._skipped += 1
             skipped, self._skipped = self._skipped, 0
-            return arrival, skipped
+            return arrival.coded, skipped
 
     def _pop(self) -> Arrival:
         arrival = self._queue.popleft()

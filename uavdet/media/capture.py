@@ -4,28 +4,19 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 
 import av
-from av.container import InputContainer
 
 from uavdet.errors import ImageError, UavdetError
 from uavdet.media.backlog import Backlog
 from uavdet.media.decoder import Decoder, Frame
-from uavdet.media.demux import LIVE_OPTIONS, CodedFrame, Track, open_container, video_stream
+from uavdet.media.links import Link
 from uavdet.media.source_spec import SourceSpec
-from uavdet.media.video import decoding_fault, read_coded
+from uavdet.media.video import decoding_fault
 
 _FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 1.5  # short, as a pause is time for which a link that has come back goes unseen
-_NETWORK_OPTIONS = LIVE_OPTIONS | {
-    "probesize": "5000000",
-    "analyzeduration": "100000",
-    "rtsp_flags": "prefer_tcp",  # over UDP, each lost packet costs the frames up to the next keyframe
-    "allowed_media_types": "video",
-    "overrun_nonfatal": "1",
-}
 
 
 class Capture:
@@ -37,7 +28,7 @@ class Capture:
         stall_timeout: float,
         first_frame_timeout: float,
         max_pixels: int,
-        on_frame: Callable[[Frame, float], None],
+        on_frame: Callable[[Frame], None],
         on_lost: Callable[[str], None],
         on_end: Callable[[str | None], None],
     ) -> None:
@@ -45,7 +36,9 @@ class Capture:
         self._stall_timeout = stall_timeout
         self._first_frame_timeout = first_frame_timeout
         self._max_pixels = max_pixels
-        self._on_frame, self._on_lost, self._on_end = on_frame, on_lost, on_end
+        self._on_frame = on_frame
+        self._on_lost = on_lost
+        self._on_end = on_end
         self._stopping = threading.Event()
         self._pause_s = _FIRST_PAUSE_S
         self.frames = 0  # in earlier connections
@@ -56,12 +49,14 @@ class Capture:
 
     def _run(self) -> None:
         while not self._stopping.is_set():
+            began = time.monotonic()
             fault = self._connect_and_read()
             if self._spec.kind == "file":
                 self._on_end(fault)
                 return
             self._on_lost(fault or "the stream was closed")
-            self._stopping.wait(self._pause_s)
+            waited_s = time.monotonic() - began if self._spec.listens else 0  # a closed port loses what is sent to it
+            self._stopping.wait(max(0, self._pause_s - waited_s))
             self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
 
     def _connect_and_read(self) -> str | None:
@@ -78,57 +73,26 @@ class Capture:
             return f"unexpected {type(error).__name__}"
         return None
 
-    def _open(self) -> AbstractContextManager[InputContainer]:
-        spec, timeout = self._spec, self._stall_timeout
-        if spec.kind == "v4l2":
-            options = LIVE_OPTIONS | spec.options
-            return open_container(spec.location, options, format="v4l2", timeout=timeout)
-        return open_container(spec.location, _NETWORK_OPTIONS | spec.options, timeout=timeout)
-
     def _read(self) -> None:
         is_file = self._spec.kind == "file"
+        link = Link(self._spec, self._stall_timeout, self._first_frame_timeout, self._stopping)
         decoder = Decoder(self._max_pixels)
-        last_picture = time.monotonic()
+        waiting_since = None
         try:
-            with Backlog(self._paced() if is_file else self._timely(), decoder) as backlog:
-                for frames, arrived in backlog:
+            with Backlog(link, decoder) as backlog:
+                for frames in backlog:
+                    if self._stopping.is_set():
+                        return
                     for frame in frames:
-                        last_picture, self._pause_s = time.monotonic(), _FIRST_PAUSE_S
                         frame.index += self.frames
-                        self._on_frame(frame, arrived)
-                    if not is_file and time.monotonic() - last_picture > self._first_frame_timeout:
-                        raise ImageError(f"data but no picture for {self._first_frame_timeout:g} s")
+                        self._pause_s = _FIRST_PAUSE_S
+                        self._on_frame(frame)
+                    if frames or waiting_since is None:
+                        waiting_since = time.monotonic()
+                    elif not is_file and time.monotonic() - waiting_since > self._first_frame_timeout:
+                        cause = "no keyframe or whole cycle of refresh could be decoded"
+                        raise ImageError(f"data but no picture for {self._first_frame_timeout:g} s: {cause}")
         finally:
             self.frames += decoder.frames
         if is_file and (fault := decoding_fault(decoder)):
             raise ImageError(fault)
-
-    def _timely(self) -> Iterator[CodedFrame]:
-        """Packets, but for the last: when a link fails, FFmpeg gives out what it held, which is old or in part."""
-        with self._open() as container:
-            stream = video_stream(container)
-            track = Track.of(stream)
-            asked = time.monotonic()
-            for packet in container.demux(stream):
-                if self._stopping.is_set():
-                    return
-                if time.monotonic() - asked >= self._stall_timeout:
-                    raise TimeoutError
-                if packet.size:
-                    yield CodedFrame(track, packet, packet.is_corrupt)
-                asked = time.monotonic()
-
-    def _paced(self) -> Iterator[CodedFrame]:
-        """A file's frames, each at the time when a camera would have sent it."""
-        due = time.monotonic()
-        previous_s = None
-        for number, coded in enumerate(read_coded(self._spec.location)):
-            track, packet, _ = coded
-            stamp_s = None if packet.dts is None else packet.dts * track.tick_s
-            if number and not packet.is_discard:
-                step_s = 0 if stamp_s is None or previous_s is None else stamp_s - previous_s
-                due += step_s if 0 < step_s < 60 else 1 / track.rate  # a jump in the timestamps is no pause
-            previous_s = stamp_s
-            if self._stopping.wait(max(0, due - time.monotonic())):
-                return
-            yield coded

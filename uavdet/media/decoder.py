@@ -29,6 +29,8 @@ class Frame:
     index: int  # from 0; frames that could not be decoded keep their numbers
     time_s: float  # since the first picture
     damaged: bool = False  # lost data was concealed in it, or in a picture that it is predicted from
+    arrived: float = 0  # of live video: when its last byte was read, on the monotonic clock
+    lost_before: int = 0  # frames since the last picture that came and could not be decoded
     _pixels: Pixels | None = field(default=None, repr=False)
 
     @property
@@ -46,6 +48,7 @@ class _Pending(NamedTuple):
 
     number: int  # in decoding order
     stamp_s: float | None
+    arrived: float
     position: Position
 
 
@@ -84,6 +87,7 @@ class Decoder:
         self._has_fields = False
         self._serial = 0
         self._next_index = 0
+        self._lost_told = 0
         self.frames = 0  # met so far, whether decoded or not
         self.lost = 0  # of those, the ones that gave no picture, less those that were skipped
         self.damaged = 0  # and the ones that gave a damaged picture
@@ -101,7 +105,7 @@ class Decoder:
             return
         if coded.track is not self._track:
             self._open(coded.track)
-        track, packet, _ = coded
+        track, packet = coded.track, coded.packet
         number = self.frames
         self.frames += not packet.is_discard
         if self._recovery is None and not coded.is_entry:
@@ -110,7 +114,8 @@ class Decoder:
         self._recovery = self._recovery or Recovery(coded)
         self._serial += 1
         stamp_s = None if packet.pts is None else packet.pts * track.tick_s
-        self._pending[self._serial] = _Pending(number, stamp_s, self._recovery.note_frame(self._serial, coded))
+        position = self._recovery.note_frame(self._serial, coded)
+        self._pending[self._serial] = _Pending(number, stamp_s, coded.arrived, position)
         self._pending.pop(self._serial - _MAX_PENDING, None)
         packet.pts = self._serial  # FFmpeg hands this on to the picture, whenever that comes out
         yield from self._send(packet, track, self._recovery)
@@ -163,7 +168,9 @@ class Decoder:
             self._next_index += 1
             self.damaged += quality is Quality.DAMAGED
             time_s = self._clock.time_of(index, pending.stamp_s, track.rate)
-            yield Frame(picture, index, time_s, quality is Quality.DAMAGED)
+            lost_before = self.lost - self._lost_told
+            self._lost_told = self.lost
+            yield Frame(picture, index, time_s, quality is Quality.DAMAGED, pending.arrived, lost_before)
 
     def _least_index(self, pending: _Pending, track: Track, recovery: Recovery) -> int:
         """How many frames must come before this one, to account for those that FFmpeg dropped without a word."""

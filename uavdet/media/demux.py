@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,7 +25,10 @@ DEFAULT_RATE = 25  # FFmpeg's own guess, for streams that state none
 LIVE_OPTIONS = {"codec_whitelist": "none", "fflags": "-genpts", "fpsprobesize": "0", "probesize": "32"}
 
 _HARDWARE = ("cuda", "vaapi", "videotoolbox", "d3d11va")
-_SEQUENCE_HEADER = {"h264": re.compile(rb"\x00\x00\x01[\x27\x47\x67]"), "hevc": re.compile(rb"\x00\x00\x01\x42\x01")}
+_SEQUENCE_HEADER = {
+    "h264": re.compile(rb"\x00\x00\x01[\x27\x47\x67]"),
+    "hevc": re.compile(rb"\x00\x00(?:\x01|\x00.)\x42\x01", re.DOTALL),  # after a start code or a length
+}
 _HEADER_BYTES = 256
 
 
@@ -52,10 +56,17 @@ class CodedFrame(NamedTuple):
     track: Track
     packet: av.Packet[Any]
     damaged: bool = False  # some of its data, or of the frames just before it, was lost
+    arrived: float = 0  # when its last byte was read, on the monotonic clock
+    unmarked: bool = False  # its stream marks no place to start, so any frame will do
 
     @property
     def is_entry(self) -> bool:
-        """Whether decoding can start here. Streams with intra-refresh may mark such places only by their headers."""
+        """Whether decoding can start here."""
+        return self.unmarked or self.is_marked
+
+    @property
+    def is_marked(self) -> bool:
+        """As a place to start. A stream with intra-refresh may mark these only by repeating its headers."""
         if self.packet.is_keyframe:
             return True
         header = _SEQUENCE_HEADER.get(self.track.context.name)
@@ -127,8 +138,11 @@ def demux_bytes(read: Callable[[int], bytes], kind: str, options: dict[str, str]
                 stream = video_stream(container)
                 track = Track.of(stream)
                 for packet in container.demux(stream):
-                    if packet.size and not reader.error:  # after a failure, FFmpeg gives out a part of a frame
-                        yield CodedFrame(track, packet, bool(parts and parts.lost_data(stream.id, packet.pos or 0)))
+                    # After a failure FFmpeg gives out what it held: maybe in part, and old unless the link just closed.
+                    if packet.size and (not reader.error or _is_closure(reader.error)):
+                        receipt = parts and parts.receipt(stream.id, packet.pos or 0)
+                        damaged, arrived = receipt or (False, time.monotonic())
+                        yield CodedFrame(track, packet, damaged or bool(reader.error), arrived)
         except (av.FFmpegError, ImageError) as error:
             failure = error
         if parts and not reader.error and parts.next_part():  # even if this one was too short to hold a picture
@@ -136,3 +150,7 @@ def demux_bytes(read: Callable[[int], bytes], kind: str, options: dict[str, str]
         if cause := reader.error or failure:
             raise cause
         return
+
+
+def _is_closure(error: BaseException) -> bool:
+    return isinstance(error, OSError) and not isinstance(error, TimeoutError)

@@ -1,12 +1,15 @@
-"""Watches MPEG-TS bytes on their way to FFmpeg, for two things that FFmpeg does not tell.
+"""Watches MPEG-TS bytes on their way to FFmpeg, for things that FFmpeg does not tell.
 
 It does not follow video that moves to another PID or codec, so the bytes are split there into parts, to be opened one
-after another. And it misses the loss of whole frames, and blames other losses on the frame before.
+after another. It misses the loss of whole frames, blames other losses on the frame before, and gives each frame
+two frames after it came.
 """
 
+import time
 import zlib
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 
 PACKET_BYTES = 188
 
@@ -19,6 +22,17 @@ _MAX_HELD_BYTES = 2**19
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
+@dataclass
+class _Receipt:
+    """Of one frame."""
+
+    pid: int
+    start: int  # in the part's bytes
+    arrived: float
+    counter: int  # of its last packet
+    damaged: bool = False
+
+
 class TransportStream:
     """A file object for FFmpeg that gives one part, and then its end. `read` gives bytes, cut anywhere."""
 
@@ -28,6 +42,7 @@ class TransportStream:
         self._at = 0
         self._stride = 0  # 0 while out of step
         self._ended = False
+        self._read_at = 0.0
         self._pat = b""
         self._begin_part()
 
@@ -37,9 +52,8 @@ class TransportStream:
         self._changed = False
         self._holding = True  # until the tables have come, which must go first for FFmpeg to count every frame
         self._programs: dict[int, list[tuple[int, int]]] = {}  # the type and PID of each one's video
-        self._counters: dict[int, int] = {}
-        self._frame_starts: dict[int, int] = {}
-        self._losses: deque[tuple[int, int]] = deque(maxlen=4096)  # a PID, and where its damaged frame starts
+        self._current: dict[int, _Receipt] = {}  # by PID
+        self._receipts: deque[_Receipt] = deque(maxlen=2**16)
         self._restarting = False
 
     def next_part(self) -> bool:
@@ -49,12 +63,15 @@ class TransportStream:
         self._begin_part()
         return True
 
-    def lost_data(self, pid: int, position: int) -> bool:
-        """Whether data is missing from the frame that starts at `position`, or since the last one asked about."""
-        lost = False
-        while self._losses and (self._losses[0][0] != pid or self._losses[0][1] <= position):
-            lost |= self._losses.popleft()[0] == pid
-        return lost
+    def receipt(self, pid: int, position: int) -> tuple[bool, float]:
+        """For the frame at `position`: whether data was lost since the one before, and when it had all come."""
+        damaged, arrived = False, self._read_at
+        while self._receipts and self._receipts[0].start <= position:
+            receipt = self._receipts.popleft()
+            if receipt.pid == pid:
+                damaged |= receipt.damaged
+                arrived = receipt.arrived
+        return damaged, arrived
 
     def read(self, size: int) -> bytes:
         while (self._holding or not self._output) and not self._changed:
@@ -69,9 +86,11 @@ class TransportStream:
         data = b"" if self._ended else self._read(_READ_BYTES)
         if not data:
             if not self._ended and self._stride and self._at < len(self._input):  # cut off within a packet
-                self._losses.extend(self._frame_starts.items())
+                for receipt in self._current.values():
+                    receipt.damaged = True
             self._ended = True
             return False
+        self._read_at = time.monotonic()
         used = min(self._at, len(self._input))
         self._input = self._input[used:] + data
         self._at -= used
@@ -112,22 +131,25 @@ class TransportStream:
         is_frame = payload.startswith(b"\0\0\1") and b"\xe0" <= payload[3:4] <= b"\xef"
         if payload and not is_frame and self._read_table(packet, payload[1 + payload[0] :]):
             return
-        if packet[3] & 0x10 and (is_frame or pid in self._frame_starts):
+        if packet[3] & 0x10 and (is_frame or pid in self._current):
             self._count(packet, pid, is_frame)
         self._output += packet
         self._holding &= len(self._output) < _MAX_HELD_BYTES
 
     def _count(self, packet: bytes, pid: int, is_frame: bool) -> None:
         counter = packet[3] & 0x0F
-        if pid in self._counters and counter != (self._counters[pid] + 1) % 16:
-            announced = packet[3] & 0x20 and packet[4] and packet[5] & 0x80
-            joined = is_frame and self._restarting and counter <= 1  # as where two recordings were put end to end
-            if not announced and not joined:
-                self._losses.append((pid, self._frame_starts[pid]))
-        self._counters[pid] = counter
+        if receipt := self._current.get(pid):
+            if counter != (receipt.counter + 1) % 16:
+                announced = packet[3] & 0x20 and packet[4] and packet[5] & 0x80
+                joined = is_frame and self._restarting and counter <= 1  # as where two recordings were put end to end
+                receipt.damaged |= not announced and not joined
+            if not is_frame:
+                receipt.counter = counter
+                receipt.arrived = self._read_at
         self._restarting = False
         if is_frame:
-            self._frame_starts[pid] = self._given + len(self._output)
+            self._current[pid] = _Receipt(pid, self._given + len(self._output), self._read_at, counter)
+            self._receipts.append(self._current[pid])
 
     def _read_table(self, packet: bytes, section: bytes) -> bool:
         """True if the packet has been dealt with."""
@@ -149,8 +171,8 @@ class TransportStream:
 
     def _put_first(self, tables: bytes) -> None:
         self._output[:0] = tables
-        self._frame_starts = {pid: start + len(tables) for pid, start in self._frame_starts.items()}
-        self._losses = deque(((pid, start + len(tables)) for pid, start in self._losses), self._losses.maxlen)
+        for receipt in self._receipts:
+            receipt.start += len(tables)
         self._holding = False
 
 

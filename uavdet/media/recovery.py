@@ -11,13 +11,17 @@ from enum import Enum, auto
 from typing import Any
 
 import av
+import cv2
 import numpy as np
 from av.video.frame import PictureType
+from numpy.typing import NDArray
 
 from uavdet.media.demux import CodedFrame
 
 _SHORTEST_CYCLE = 4  # frames; headers that come more often mark no cycle of refresh
-_GREY_SHARE = 0.25  # FFmpeg puts mid-grey in the place of a missing reference
+# FFmpeg puts mid-grey in the place of a missing reference.
+_GREY_SHARE = 0.25
+_GREY_AREA = 0.2
 
 
 class Quality(Enum):
@@ -42,6 +46,9 @@ class Recovery:
     def __init__(self, first: CodedFrame) -> None:
         self._is_hevc = first.track.context.name == "hevc"
         self._started_at_keyframe = first.packet.is_keyframe
+        self._started_unmarked = not first.is_marked
+        self._pictures = 0
+        self._grey_pictures = 0
         self._keyframes = deque([0, 0], maxlen=2)
         self._cycle_start: int | None = None
         self._cycles = 0
@@ -58,7 +65,7 @@ class Recovery:
             self._keyframes.append(serial)
         if self._cycle_start is None:
             self._cycle_start = serial
-        elif not self.has_reference and serial - self._cycle_start >= _SHORTEST_CYCLE and coded.is_entry:
+        elif not self.has_reference and serial - self._cycle_start >= _SHORTEST_CYCLE and coded.is_marked:
             self._cycle_start = serial
             self._cycles += 1
         if coded.damaged:
@@ -97,15 +104,30 @@ class Recovery:
     def _is_refreshed(self, picture: av.VideoFrame, position: Position) -> bool:
         if self._started_at_keyframe:  # FFmpeg follows recovery points, and flags the pictures before their end
             return not picture.is_corrupt or position.cycles > 0
+        if self._started_unmarked:  # the grey must have gone, and a third as long again have passed for its last part
+            self._pictures += 1
+            if _grey_area(picture) > _GREY_AREA:
+                self._grey_pictures = self._pictures
+            return self._pictures > max(_SHORTEST_CYCLE, self._grey_pictures * 4 / 3)
         return position.cycles > 0 and _grey_share(picture) < _GREY_SHARE
 
 
-def _grey_share(picture: av.VideoFrame) -> float:
+def _luma_samples(picture: av.VideoFrame) -> NDArray[np.uint8]:
     plane: Any = picture.planes[0]
     bits = picture.format.components[0].bits
     luma: Any = np.frombuffer(plane, np.uint8 if bits <= 8 else np.uint16).reshape(plane.height, -1)
-    levels = luma[::8, : plane.width : 8] >> max(0, bits - 8)
+    return np.asarray(luma[::8, : plane.width : 8] >> max(0, bits - 8), np.uint8)
+
+
+def _grey_share(picture: av.VideoFrame) -> float:
+    levels = _luma_samples(picture)
     return float(np.mean((levels >= 127) & (levels <= 129)))
+
+
+def _grey_area(picture: av.VideoFrame) -> float:
+    """By local means, which stay grey while motion adds detail to a missing reference."""
+    means = cv2.blur(_luma_samples(picture), (4, 4))
+    return float(np.mean((means >= 124) & (means <= 132)))
 
 
 def _overwrite(picture: av.VideoFrame, source: av.VideoFrame) -> None:

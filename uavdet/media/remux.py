@@ -55,8 +55,9 @@ def _remuxed(path: str | Path, template: av.VideoStream) -> Generator[bytes, Non
     with av.open(pieces, "w", format="mpegts") as output:
         stream = output.add_stream_from_template(template, opaque=True)
         try:
-            for _, packet, damaged in read_coded(path):
-                if damaged:
+            for coded in read_coded(path):
+                packet = coded.packet
+                if coded.damaged:
                     fault = ImageError("the video is damaged or cut off")
                 if packet.dts is not None and packet.pts is not None:
                     if last_dts is not None and packet.dts + shift <= last_dts:

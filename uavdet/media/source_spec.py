@@ -7,7 +7,8 @@ from urllib.parse import parse_qsl, unquote
 
 from uavdet.errors import OptionError
 
-NETWORK_SCHEMES = ("rtsp", "rtsps", "udp", "tcp", "http", "https")
+NETWORK_SCHEMES = ("rtsp", "rtsps", "rtmp", "udp", "tcp", "http", "https")
+_UDP_QUEUE_BYTES = 2**21  # room for a 4K keyframe, and little more: time spent there is not counted in an age
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,11 @@ class SourceSpec:
     location: str = field(repr=False)
     options: dict[str, str] = field(default_factory=dict, repr=False)  # FFmpeg's
 
+    @property
+    def listens(self) -> bool:
+        """Whether it waits for a sender, and connects to nothing."""
+        return self.kind == "udp" or "listen" in self.options
+
     @classmethod
     def parse(cls, text: str) -> "SourceSpec":
         name, _, location = (part.strip() for part in text.partition("="))
@@ -24,6 +30,14 @@ class SourceSpec:
             raise OptionError("--source takes NAME=URL, where NAME is up to 64 letters, digits, spaces and _ . -")
         scheme, is_url, rest = location.partition("://")
         scheme = scheme.lower() if is_url else ""
+        if scheme == "rtp":  # which a UDP port recognises
+            scheme = "udp"
+        if scheme == "rtmp":
+            return cls(name, scheme, *_rtmp(rest))
+        if scheme == "srt":
+            raise OptionError(
+                f"Source {name}: SRT is not read directly. Let MediaMTX receive it, and give its rtsp:// URL."
+            )
         if scheme in NETWORK_SCHEMES:
             return cls(name, scheme, f"{scheme}://{rest}", _network_options(scheme, rest))
         if scheme not in ("", "file", "v4l2"):
@@ -40,10 +54,16 @@ class SourceSpec:
         return cls(name, "file", str(file))
 
 
+def _rtmp(address: str) -> tuple[str, dict[str, str]]:
+    plain = re.sub(r"\?listen(=1)?$", "", address)
+    listens = plain != address or address.startswith(("0.0.0.0", "[::]"))
+    return f"rtmp://{plain}", {"listen": "1"} if listens else {"rtmp_live": "live"}
+
+
 def _network_options(scheme: str, address: str) -> dict[str, str]:
-    if scheme not in ("udp", "tcp"):
+    if scheme != "udp":
         return {}
-    options = {"format_whitelist": "mpegts,h264,hevc"}  # anyone can send to a port, and a playlist could name files
-    if scheme == "udp" and address.startswith(("127.0.0.1:", "localhost:")):
+    options = {"overrun_nonfatal": "1", "buffer_size": str(_UDP_QUEUE_BYTES), "fifo_size": str(_UDP_QUEUE_BYTES // 188)}
+    if address.startswith(("127.0.0.1:", "localhost:")):
         options["localaddr"] = "127.0.0.1"  # or FFmpeg would listen on every interface
     return options

@@ -111,7 +111,7 @@ class VideoInput:
     def _decode_stream(self) -> None:
         decoder = Decoder(max_video_pixels(self._memory))
         if not self._live:
-            decoded = ((decoder.decode(coded), time.monotonic()) for coded in chain(self._coded(), [None]))
+            decoded = map(decoder.decode, chain(self._coded(), [None]))
             self._offer_all(decoder, decoded)
             return
         with Backlog(self._coded(), decoder) as backlog:
@@ -135,24 +135,24 @@ class VideoInput:
             self._unframed_bytes = 0
             yield coded
 
-    def _offer_all(self, decoder: Decoder, decoded: Iterable[tuple[Iterable[Frame], float]]) -> None:
+    def _offer_all(self, decoder: Decoder, decoded: Iterable[Iterable[Frame]]) -> None:
         was_damaged = False
-        for frames, arrived in decoded:
+        for frames in decoded:
             if self._closed:
                 return
             for frame in frames:
                 if frame.damaged and not was_damaged:
                     self._warn("the video is damaged here: results are marked until the picture is whole again")
                 was_damaged = frame.damaged
-                self._offer(frame, arrived)
+                self._offer(frame)
         self.frames = decoder.frames
 
-    def _offer(self, frame: Frame, arrived: float) -> None:
+    def _offer(self, frame: Frame) -> None:
         more = frame.picture.width * frame.picture.height * VIDEO_BYTES_A_PIXEL - self._reserved
         if more > 0:
             if not self._memory.take(more):
                 raise BusyError("the server's memory for video is in use: see --max-video-mb")
             self._reserved += more
         self._had_picture, self._silence_s = True, 0
-        offer = self._on_frame(FrameInfo(frame.index, arrived, frame.time_s, frame.damaged), lambda: frame.pixels)
+        offer = self._on_frame(FrameInfo(frame.index, frame.arrived, frame.time_s, frame.damaged), lambda: frame.pixels)
         asyncio.run_coroutine_threadsafe(offer, self._loop).result()

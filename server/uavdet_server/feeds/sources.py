@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field
 
 from uavdet.detections import Detections
 from uavdet.frames import FrameStep
+from uavdet.media.health import WARNINGS, Condition, PictureHealth
 from uavdet.media.images import Pixels
 from uavdet.media.source_spec import SourceSpec
 from uavdet_server.feeds.crops import CropRecorder
@@ -46,10 +47,13 @@ class SourceStatus(BaseModel):
     model: str
     state: State
     reason: str | None = Field(description="Why the source is not live.")
-    warning: str | None = Field(description="That its pictures are shrunk beyond what the model was trained for.")
+    condition: Condition = Field(description="Of its latest pictures.")
+    warning: str | None = Field(description="That its condition is not ok, or that its pictures are shrunk too far.")
     conf: float | None = Field(description="Its results hold the scores above this.")
     answered: int
     dropped: int
+    damaged: int = Field(description="Pictures in which lost data was concealed.")
+    undecodable: int = Field(description="Frames that came and gave no picture. They count as dropped too.")
     reconnects: int
     last_picture_s: float | None = Field(description="Seconds since the last picture.")
     recording_error: str | None
@@ -129,6 +133,14 @@ class Source:
         self._reconnects_metric = metrics.source_reconnects.labels(spec.name)
         for state in get_args(State):
             metrics.source_state.labels(spec.name, state).set_function(partial(self._is_in, state))
+        self._health = PictureHealth()
+        self._condition: Condition = "ok"
+        self._damaged = 0
+        self._undecodable = 0
+        self._damaged_metric = metrics.source_damaged.labels(spec.name)
+        self._undecodable_metric = metrics.source_undecodable.labels(spec.name)
+        for condition in get_args(Condition):
+            metrics.source_condition.labels(spec.name, condition).set_function(partial(self._has, condition))
         self._recorder = None
         if settings.record:
             unrecorded = metrics.source_unrecorded.labels(spec.name)
@@ -174,10 +186,13 @@ class Source:
                 model=self._model.name,
                 state=self._current.state,
                 reason=self._current.reason,
+                condition=self._condition,
                 warning=self._current.warning,
                 conf=self._options.conf,
                 answered=self._counts.answered,
                 dropped=self._counts.dropped,
+                damaged=self._damaged,
+                undecodable=self._undecodable,
                 reconnects=self._reconnects,
                 last_picture_s=self._last_picture and round(time.monotonic() - self._last_picture, 2),
                 recording_error=next((one.error for one in (self._recorder, self._crops) if one and one.error), None),
@@ -190,17 +205,26 @@ class Source:
             if self._is_in("live") and time.monotonic() - (self._last_picture or 0) > self._stall_timeout:
                 self._change("stalled", f"no picture for {self._stall_timeout:g} s")
 
-    def _on_frame(self, picture: "Frame", arrived: float) -> None:
+    def _on_frame(self, picture: "Frame") -> None:
+        condition = self._health.judge(picture, time.monotonic())
         with self._lock:
             if self._stopping:
                 return
+            self._condition = condition
+            self._count_loss(picture)
             self._last_picture = time.monotonic()
             self._in_flight += 1
             self._after_results = None
             self._change("live", None)
-        frame = FrameInfo(picture.index, arrived, picture.time_s, picture.damaged)
+        frame = FrameInfo(picture.index, picture.arrived, picture.time_s, picture.damaged)
         upright = _rotated(picture, self._rotate)
         self._lane.submit(frame, upright).add_done_callback(partial(self._on_done, frame, upright))
+
+    def _count_loss(self, picture: "Frame") -> None:
+        self._damaged += picture.damaged
+        self._damaged_metric.inc(picture.damaged)
+        self._undecodable += picture.lost_before
+        self._undecodable_metric.inc(picture.lost_before)
 
     def _on_done(self, frame: FrameInfo, picture: Picture, future: Future[Detections]) -> None:
         with self._lock:
@@ -218,7 +242,8 @@ class Source:
         if self._recorder:
             self._recorder.append(result.to_dict() | ({"run": self._crops.run} if self._crops else {}))
         if isinstance(reply.outcome, Detections):
-            self._warn(self._model.detector.scale_warning(reply.outcome))
+            warnings = WARNINGS.get(self._condition), self._model.detector.scale_warning(reply.outcome)
+            self._warn("; ".join(filter(None, warnings)) or None)
         if self._is_in("live"):  # after a stall was announced, a result would look like the link's return
             self.newest = result
             self._publish(result)
@@ -266,6 +291,9 @@ class Source:
 
     def _is_in(self, state: State) -> bool:
         return self._current.state == state
+
+    def _has(self, condition: Condition) -> bool:
+        return self._condition == condition
 
 
 def _rotated(frame: "Frame", degrees: int) -> Picture:
