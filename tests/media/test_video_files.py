@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.loopback import encode_video
 from support.clips import JOINED, PACKET, clip, frame_starts, joined_at, picture, two_tracks
 from uavdet.errors import ImageError
 from uavdet.media.mpegts import TransportStream
@@ -54,9 +55,9 @@ def test_the_main_track_is_read_and_the_other_named(read, container):
     assert "not looked at: track 0 (160 x 96)" in fault
 
 
-@pytest.mark.parametrize("name", ["bare.mjpeg", "bare.jpg"])
-def test_bare_mjpeg_is_video(read, name):
-    frames, fault = read(clip(10, "mjpeg", "mjpeg"), name)
+@pytest.mark.parametrize(("name", "container"), [("a.mjpeg", "mjpeg"), ("a.jpg", "mjpeg"), ("a.mjpg", "mpjpeg")])
+def test_bare_mjpeg_is_video(read, name, container):
+    frames, fault = read(clip(10, container, "mjpeg"), name)
     assert ([shown(frame) for frame in frames], fault) == (list(range(10)), None)
 
 
@@ -79,6 +80,15 @@ def test_a_power_cut_gives_the_frames_before_it_and_an_error(read, container, co
     frames, fault = read(data[: frame_starts(data)[15] + 100])
     assert [shown(frame) for frame in frames[:15]] == list(range(15))
     assert len(frames) <= 16 and "cut off" in fault
+
+
+def test_a_second_recording_in_one_mp4_file_is_told(read):
+    assert read(encode_video([picture(0)], "mp4") * 2)[1]
+
+
+def test_time_runs_evenly_in_an_avi_with_b_frames(read):
+    frames, _ = read(encode_video([picture(number) for number in range(12)], "avi", b_frames=2))
+    assert [frame.time_s for frame in frames] == pytest.approx(np.arange(12) / 25)
 
 
 def test_zeros_in_a_matroska_file_are_told(read):

@@ -36,7 +36,7 @@ _HEADER_BYTES = 256
 class Track:
     context: VideoCodecContext
     rate: float  # frames a second
-    tick_s: float  # the unit of its timestamps
+    tick_s: float  # the unit of its timestamps; 0 if they cannot be used
     others: tuple[str, ...] = ()  # the container's other video tracks, in words
 
     @classmethod
@@ -49,7 +49,8 @@ class Track:
             if other.index != stream.index
         )
         rate = float(stream.guessed_rate or DEFAULT_RATE)
-        return cls(stream.codec_context, rate, float(stream.time_base or 0), others)
+        is_guessed = stream.container.format.name == "avi" and stream.codec_context.has_b_frames  # and out of order
+        return cls(stream.codec_context, rate, 0 if is_guessed else float(stream.time_base or 0), others)
 
 
 class CodedFrame(NamedTuple):

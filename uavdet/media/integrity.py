@@ -52,6 +52,8 @@ def _mp4(file: BinaryIO, size: int) -> bool:
     at = 0
     while len(box := file.read(16)) >= 8:
         length = int.from_bytes(box[:4], "big")
+        if at and box[4:8] == b"ftyp":  # a second recording, which FFmpeg does not read
+            return False
         if length == 1:
             length = int.from_bytes(box[8:], "big")
         if at + length > size:

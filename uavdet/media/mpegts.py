@@ -5,11 +5,13 @@ after another. It misses the loss of whole frames, blames other losses on the fr
 two frames after it came.
 """
 
+import re
 import time
 import zlib
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 PACKET_BYTES = 188
 
@@ -19,6 +21,8 @@ _VIDEO_TYPES = (0x01, 0x02, 0x10, 0x1B, 0x24)  # MPEG-1, 2 and 4, H.264, HEVC
 _PAT, _PMT = 0, 2  # table ids
 _READ_BYTES = 2**16
 _MAX_HELD_BYTES = 2**19
+_LONGEST_RUN = 64  # packets
+_COUNTERS = bytes(0x10 | number % 16 for number in range(16 + _LONGEST_RUN))  # as in packets of payload alone
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
@@ -102,12 +106,24 @@ class TransportStream:
         while self._at + PACKET_BYTES <= len(self._input):
             if not (self._stride and self._input[self._at] == _SYNC) and not self._find_step():
                 break
-            self._take(self._input[self._at : self._at + PACKET_BYTES])
+            packet = self._input[self._at : self._at + PACKET_BYTES]
+            self._take(packet)
             if self._changed:
                 return True
             self._at += self._stride
+            if self._stride == PACKET_BYTES and (receipt := self._current.get(_pid(packet[1:3]))):
+                self._take_run(receipt)
             taken = True
         return taken
+
+    def _take_run(self, receipt: _Receipt) -> None:
+        """The packets that only continue a frame, at once: one by one, they cost a fifth of decoding."""
+        run = _continuation(receipt.pid).match(self._input, self._at)
+        if run and run[0][3::PACKET_BYTES] == _COUNTERS[receipt.counter + 1 :][: len(run[0]) // PACKET_BYTES]:
+            receipt.counter = run[0][3 - PACKET_BYTES] & 0x0F
+            receipt.arrived = self._read_at
+            self._output += run[0]
+            self._at = run.end()
 
     def _find_step(self) -> bool:
         data = self._input
@@ -174,6 +190,12 @@ class TransportStream:
         for receipt in self._receipts:
             receipt.start += len(tables)
         self._holding = False
+
+
+@lru_cache(maxsize=16)
+def _continuation(pid: int) -> re.Pattern[bytes]:
+    header = re.escape(bytes([_SYNC]) + pid.to_bytes(2, "big"))
+    return re.compile(rb"(?:%s[\x10-\x1f].{184}){1,%d}" % (header, _LONGEST_RUN), re.DOTALL)
 
 
 def _pid(field: bytes) -> int:

@@ -52,19 +52,23 @@ def _to_levels(values: Values, known: Mask, *, is_16_bit: bool) -> None:
 
     outside = (values < floor) | (values > ceiling)
     counted = known & ~_artefacts(values, outside) if reach else known
-    outliers = counted & outside & ((smooth < floor) | (smooth > ceiling)) if reach else outside
+    outliers = counted & outside
+    if reach:
+        outliers[outliers] = (smooth[outliers] < floor) | (smooth[outliers] > ceiling)
     del smooth
     inside = counted & ~outside
-    if is_16_bit and _is_photo(values, inside | outliers if values.shape[2] == 3 else inside):
+    scene = _extremes(values, inside, middle)
+    low, high = _extremes(values, inside | outliers, middle) if values.shape[2] == 3 else scene
+    if is_16_bit and high - low > 2**15:  # a photo uses most of its range, and a thermal frame does not
         values /= 257
         return
     if not outliers.any():
-        _stretch(values, *_extremes(values, inside, middle))
+        _stretch(values, *scene)
         return
 
     weights = _nearness(np.asarray(outliers.any(2)))
     near = weights > 0
-    compressed = _compress(values[near], values[outliers], _extremes(values, inside, middle), reach, known.sum())
+    compressed = _compress(values[near], values[outliers], scene, reach, known.sum())
     low, high = _extremes(values, inside & (weights < 1)[..., None], middle)
     _stretch(values, low, max(high, low + noise_reach))
     linear = values[near].clip(0, 255)
@@ -84,21 +88,17 @@ def _without_fill(sampled: Values) -> Values:
 
 def _artefacts(values: Values, outside: Mask) -> Mask:
     """Fill values and rows of telemetry, which say nothing of the scene."""
-    found = np.isin(values, _FILL_VALUES)
-    found &= outside
+    found = outside.copy()
+    found[outside] = np.isin(values[outside], _FILL_VALUES)
     if len(values) > 8 * _EDGE_ROWS:
         for row in range(-_EDGE_ROWS, _EDGE_ROWS):
             found[row] |= outside[row].any()
     return found
 
 
-def _is_photo(values: Values, where: Mask) -> bool:
-    """Whether 16-bit samples use most of their range, as a photo's do and a thermal frame's do not."""
-    return float(values.max(initial=0, where=where)) - float(values.min(initial=2**16, where=where)) > 2**15
-
-
 def _extremes(values: Values, where: Mask, middle: float) -> tuple[float, float]:
-    return float(values.min(initial=middle, where=where)), float(values.max(initial=middle, where=where))
+    chosen = values if where.all() else values[where]
+    return float(chosen.min(initial=middle)), float(chosen.max(initial=middle))
 
 
 def _stretch(values: Values, low: float, high: float) -> None:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 VIDEO_SUFFIXES = frozenset(
     ".264 .265 .3g2 .3gp .asf .avi .dav .f4v .flv .h264 .h265 .hevc .ivf .m2t .m2ts .m2v .m4v .mjpeg .mjpg .mkv .mov "  # noqa: SIM905
-    ".mp4 .mpeg .mpg .mts .mxf .nut .ogv .qt .ts .vob .webm .wmv .y4m".split()
+    ".mp4 .mpeg .mpg .mts .mxf .nut .ogv .qt .ts .vob .webm .wmv".split()
 )
 
 _STATED_LENGTH = {"avi", "matroska", "mov"}  # other formats' lengths are estimates
@@ -129,7 +129,8 @@ def open_video(path: str | Path) -> Iterator[InputContainer]:
     start = read_start(path)
     if not start:
         raise ImageError("the video is empty")
-    kind = "mjpeg" if start.startswith(b"\xff\xd8\xff") else None  # by the name .jpg, FFmpeg would read one frame
+    # Bare or multipart MJPEG. By the name .jpg, FFmpeg would read one frame.
+    kind = "mjpeg" if start.startswith((b"\xff\xd8\xff", b"--")) else None
     try:
         # The prefix keeps a colon in a name from being read as a protocol; the list keeps playlists off the network.
         with open_container(f"file:{path}", {"protocol_whitelist": "file"}, format=kind) as container:
