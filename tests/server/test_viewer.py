@@ -3,6 +3,7 @@ import re
 import shutil
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -17,8 +18,7 @@ from benchmarks.loopback import PATIENCE_S, encode_video, wait_for
 from benchmarks.thin_link import LoopCamera, ThinLink
 from support.patch_server import jpeg, numbered
 from support.scenes import encode, scene
-from uavdet_server.feeds import sources
-from uavdet_server.feeds.replies import FrameInfo
+from uavdet_server.feeds.sources import Source
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -196,6 +196,7 @@ def camera():
         yield camera
 
 
+@pytest.mark.slow
 def test_a_source_behind_a_key_shows_its_state_and_age(serve, camera, page):
     server = serve(api_key="k3y", track=True, source=[f"nose cam={camera.url}"])
     page.goto(server.url)
@@ -278,12 +279,15 @@ def test_the_page_follows_restarts_with_other_settings(serve, camera, page, tmp_
 
 
 def test_a_damaged_picture_is_not_taken_for_a_clear_look(serve, camera, page, monkeypatch):
-    monkeypatch.setattr(sources, "FrameInfo", lambda *fields: FrameInfo(*fields[:3], damaged=True))
+    on_frame = Source._on_frame
+    monkeypatch.setattr(Source, "_on_frame", lambda source, frame: on_frame(source, replace(frame, damaged=True)))
     page.goto(serve(source=[f"cam={camera.url}"]).url)
     page.click("#sources button")
     expect(page.locator("#total")).to_have_text("1?")
     expect(page.locator("#link")).to_have_text("damaged")
     expect(page.locator("#warning")).to_contain_text("objects may be missed")
+    expect(page.locator("#sources button")).to_contain_text("damaged")
+    expect(page.locator("#details")).to_contain_text(re.compile("Damaged pictures[1-9]"))
 
 
 def test_on_a_phone_state_age_and_counts_are_in_view(server, page):

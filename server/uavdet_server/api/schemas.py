@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from uavdet.artifacts.manifest import Manifest
-from uavdet_server.feeds.sources import SourceStatus
+from uavdet_server.feeds.events import SourceStatus
 from uavdet_server.models import ServedModel
 
 

@@ -8,8 +8,9 @@ from contextlib import suppress
 from starlette.status import WS_1012_SERVICE_RESTART
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from uavdet_server.feeds.events import LoadPixels, SourceEvent, SourceResult
 from uavdet_server.feeds.mailbox import Mailbox, on_loop, send_json, until_first
-from uavdet_server.feeds.sources import Picture, Source, SourceEvent, SourceResult
+from uavdet_server.feeds.sources import Source
 from uavdet_server.pictures import to_base64
 
 PICTURE_SIDE = 1280
@@ -48,5 +49,5 @@ async def _left(socket: WebSocket) -> None:
         pass
 
 
-def _picture(picture: Picture) -> str:
+def _picture(picture: LoadPixels) -> str:
     return to_base64(picture(), PICTURE_SIDE, quality=75)

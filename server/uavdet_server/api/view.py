@@ -11,8 +11,9 @@ from starlette.responses import Response
 
 from uavdet.detections import Detections
 from uavdet_server.api.parameters import ViewQuery
+from uavdet_server.feeds.events import SourceResult
 from uavdet_server.feeds.mailbox import on_loop
-from uavdet_server.feeds.sources import Source, SourceResult
+from uavdet_server.feeds.sources import Source
 from uavdet_server.pictures import crop_strip, fitted_jpeg
 
 WAIT_S = 1

@@ -6,22 +6,28 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, get_args
 
 import cv2
 import numpy as np
-from pydantic import BaseModel, Field
 
 from uavdet.detections import Detections
 from uavdet.frames import FrameStep
 from uavdet.media.health import WARNINGS, Condition, PictureHealth
-from uavdet.media.images import Pixels
 from uavdet.media.source_spec import SourceSpec
-from uavdet_server.feeds.crops import CropRecorder
-from uavdet_server.feeds.recorder import Recorder
+from uavdet_server.feeds.events import (
+    LoadPixels,
+    SourceEvent,
+    SourceResult,
+    SourceStatus,
+    State,
+    StateChange,
+    Subscriber,
+)
+from uavdet_server.feeds.recording import Recording
 from uavdet_server.feeds.replies import FrameCounts, FrameInfo, FrameLane, Reply
 from uavdet_server.feeds.totals import TrackTotals
 from uavdet_server.metrics import Metrics
@@ -35,60 +41,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-State = Literal["connecting", "live", "stalled", "ended"]
-Picture = Callable[[], Pixels]  # upright RGB, converted on first use
-
 _TURNS = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}
-
-
-class SourceStatus(BaseModel):
-    name: str
-    kind: str
-    model: str
-    state: State
-    reason: str | None = Field(description="Why the source is not live.")
-    condition: Condition = Field(description="Of its latest pictures.")
-    warning: str | None = Field(description="That its condition is not ok, or that its pictures are shrunk too far.")
-    conf: float | None = Field(description="Its results hold the scores above this.")
-    answered: int
-    dropped: int
-    damaged: int = Field(description="Pictures in which lost data was concealed.")
-    undecodable: int = Field(description="Frames that came and gave no picture. They count as dropped too.")
-    reconnects: int
-    last_picture_s: float | None = Field(description="Seconds since the last picture.")
-    recording_error: str | None
-    totals: dict[str, int] | None = Field(description="Tracks of each class since the start, if it is tracked.")
-
-
-@dataclass(frozen=True)
-class StateChange:
-    source: str
-    state: State
-    reason: str | None
-    warning: str | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        message = {"source": self.source, "state": self.state, "reason": self.reason}
-        return message | ({"warning": self.warning} if self.warning else {})
-
-
-@dataclass(frozen=True)
-class SourceResult:
-    source: str
-    reply: Reply
-    model: str
-    picture: Picture
-    received_at: datetime
-    dropped: int
-
-    def to_dict(self, also_dropped: int = 0) -> dict[str, Any]:
-        received_at = self.received_at.isoformat(timespec="milliseconds")
-        message = {"source": self.source, "model": self.model, "received_at": received_at}
-        return message | self.reply.to_dict(self.dropped + also_dropped)
-
-
-SourceEvent = SourceResult | StateChange | None  # None: the server is stopping
-Subscriber = Callable[[SourceEvent], None]  # called on any thread, and must not block
 
 
 class Source:
@@ -114,11 +67,11 @@ class Source:
         self._rotate = own.rotate
         self._stall_timeout = settings.stall_timeout
         track = (settings.track or bool(settings.record)) if own.track is None else own.track
-        self._crops = None
-        if track and settings.record:
-            folder, lost = settings.record / f"{spec.name}.crops", metrics.source_crops_lost.labels(spec.name)
-            self._crops = CropRecorder(folder, settings.max_crops_mb * MIB, self._model.name, lost.inc)
-        self._tracks = TrackTotals(self._crops.offer if self._crops else None) if track else None
+        self._recording = None
+        if settings.record:
+            crop_budget = settings.max_crops_mb * MIB if track else None
+            self._recording = Recording(settings.record, spec.name, self._model.name, crop_budget, metrics)
+        self._tracks = TrackTotals(self._recording.offer_crop if self._recording else None) if track else None
         step = FrameStep(self._options, live=True, track=track, observers=[self._tracks] if self._tracks else [])
         self._lane = FrameLane(scheduler, self._model.detector, step, drop=True)
         self._lock = threading.Lock()
@@ -141,10 +94,6 @@ class Source:
         self._undecodable_metric = metrics.source_undecodable.labels(spec.name)
         for condition in get_args(Condition):
             metrics.source_condition.labels(spec.name, condition).set_function(partial(self._has, condition))
-        self._recorder = None
-        if settings.record:
-            unrecorded = metrics.source_unrecorded.labels(spec.name)
-            self._recorder = Recorder(settings.record / f"{spec.name}.jsonl", unrecorded.inc)
         timeouts = settings.stall_timeout, settings.first_frame_timeout
         self._capture = Capture(spec, *timeouts, max_pixels, self._on_frame, self._on_lost, self._on_end)
 
@@ -162,9 +111,8 @@ class Source:
     def close(self, timeout: float) -> bool:
         """Whether the reading thread ended in time."""
         self._capture.stop()
-        for recorder in (self._recorder, self._crops):
-            if recorder:
-                recorder.close()
+        if self._recording:
+            self._recording.close()
         if self._capture.thread.is_alive():
             self._capture.thread.join(timeout)
         return not self._capture.thread.is_alive()
@@ -195,7 +143,7 @@ class Source:
                 undecodable=self._undecodable,
                 reconnects=self._reconnects,
                 last_picture_s=self._last_picture and round(time.monotonic() - self._last_picture, 2),
-                recording_error=next((one.error for one in (self._recorder, self._crops) if one and one.error), None),
+                recording_error=self._recording.error if self._recording else None,
                 totals=self._tracks.totals if self._tracks else None,
             )
 
@@ -226,7 +174,7 @@ class Source:
         self._undecodable += picture.lost_before
         self._undecodable_metric.inc(picture.lost_before)
 
-    def _on_done(self, frame: FrameInfo, picture: Picture, future: Future[Detections]) -> None:
+    def _on_done(self, frame: FrameInfo, picture: LoadPixels, future: Future[Detections]) -> None:
         with self._lock:
             if not future.cancelled():
                 self._deliver(Reply.of(frame, future), picture)
@@ -235,12 +183,12 @@ class Source:
                 self._after_results()
                 self._after_results = None
 
-    def _deliver(self, reply: Reply, picture: Picture) -> None:
+    def _deliver(self, reply: Reply, picture: LoadPixels) -> None:
         self._counts.count(reply)
         received_at = datetime.fromtimestamp(time.time() - (time.monotonic() - reply.frame.arrived), timezone.utc)
         result = SourceResult(self.name, reply, self._model.name, picture, received_at, self._counts.dropped)
-        if self._recorder:
-            self._recorder.append(result.to_dict() | ({"run": self._crops.run} if self._crops else {}))
+        if self._recording:
+            self._recording.append(result)
         if isinstance(reply.outcome, Detections):
             warnings = WARNINGS.get(self._condition), self._model.detector.scale_warning(reply.outcome)
             self._warn("; ".join(filter(None, warnings)) or None)
@@ -296,7 +244,7 @@ class Source:
         return self._condition == condition
 
 
-def _rotated(frame: "Frame", degrees: int) -> Picture:
+def _rotated(frame: "Frame", degrees: int) -> LoadPixels:
     if not degrees:
         return lambda: frame.pixels
     return cache(lambda: np.asarray(cv2.rotate(frame.pixels, _TURNS[degrees]), np.uint8))

@@ -116,7 +116,7 @@ export async function showSource(name, signal) {
 }
 
 /** A source is called live only while its pictures can be trusted. */
-export const stateOf = ({ state, condition = "ok" }) => (state === "live" && condition !== "ok" ? condition : state);
+export const stateOf = ({ state, condition }) => (state === "live" && condition !== "ok" ? condition : state);
 
 function detailsOf(status) {
   return [
