@@ -122,6 +122,13 @@ def test_two_tiles_that_name_one_object_differently_give_one_box():
     assert merge(TWO_TILES, parts).class_ids.tolist() == [2]
 
 
+def test_a_weak_box_of_a_tile_does_not_hide_a_confident_one():
+    parts = [found_at(((100, 100, 200, 160), 0, 0.8)), found_at(((101, 100, 200, 161), 1, 0.16)), found_at()]
+    found = merge(TWO_TILES, parts)
+    assert (found.boxes.tolist(), found.class_ids.tolist()) == ([[101, 100, 200, 161]], [0])
+    assert found.scores == pytest.approx([0.8])
+
+
 def test_a_tile_does_not_add_the_wheel_of_a_large_car():
     car, wheel = ((100, 100, 600, 400), 0, 0.8), ((150, 320, 230, 400), 1, 0.4)
     seen_whole, tiny = ((500, 200, 560, 380), 2, 0.5), ((300, 200, 310, 220), 2, 0.3)

@@ -62,18 +62,18 @@ class RayRunner:
 @contextmanager
 def open_ray_runner(args: Namespace, options: Options, sources: list[Source]) -> Iterator[RayRunner]:
     paths = [source.path for source in sources]
-    work = partial(_detect, options=options)
+    work = partial(_detect, options=options, track=args.track)
     with cluster.connect(args.ray), closing(cluster.on_cluster(cluster.Model.from_flags(args), work, paths)) as results:
         yield RayRunner(zip(paths, results, strict=True))
 
 
-def _detect(detector: Detector, path: Path, options: Options) -> Detections | _Clip:
+def _detect(detector: Detector, path: Path, options: Options, track: bool) -> Detections | _Clip:
     if not Source(path, path).is_video:
         with suppress(SeveralPicturesError):
             return detector(path, options)
     clip = _Clip([])
     try:
-        for _, found in detector.video(path, options):
+        for _, found in detector.video(path, options, track=track):
             clip.frames.append(found)
     except (ImageError, LimitError) as error:
         clip.fault = error

@@ -29,10 +29,10 @@ class CpuPipeline:
 
     def __init__(self, network: HostNetwork) -> None:
         self._network = network
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def load(self, image: Encoded | Pixels, views: Sequence[View]) -> _Decoded | Pixels:
-        """A lone view is rendered at once, beside the network's work. Tiles wait their turn, to save memory."""
+        """A lone view is rendered at once, beside the network's work. Tiles are rendered as they run, to save memory."""
         if isinstance(image, Encoded):
             pixels = images.decode(image.data, image.header, _reduction(views))
             decoded = _Decoded(pixels, image.header.width // pixels.shape[1])
@@ -43,7 +43,7 @@ class CpuPipeline:
     def run(self, passes: Sequence[Pass]) -> list[Found]:
         [(picture, view, selection)] = passes
         canvas = picture if isinstance(picture, np.ndarray) else picture.canvas(view)
-        with self._turn:
+        with self._lock:
             boxes, scores = self._network.run(canvas[None])
         return [select(boxes[0], scores[0], selection)]
 

@@ -49,7 +49,7 @@ def merge(views: Sequence[View], parts: Sequence[Found]) -> Found:
     owner = np.repeat(np.arange(len(parts)), [len(part.scores) for part in parts])
     cut = ~_inside(found.boxes, interiors[owner])
     trust = np.where(cut, 2, owner == 0)  # a tile's whole box, then the whole image's, then a fragment
-    kept = _join(found.boxes, np.lexsort((-found.scores, trust)), cut, _matches(parts, areas, neighbours))
+    kept = _join(found, np.lexsort((-found.scores, trust)), cut, _matches(parts, areas, neighbours))
     return found.take(kept[np.argsort(-found.scores[kept], kind="stable")])
 
 
@@ -126,9 +126,14 @@ def _same_object(a: Found, b: Found) -> NDArray[np.bool_]:
 
 
 def _join(
-    boxes: Boxes, order: NDArray[np.intp], cut: NDArray[np.bool_], matches: Iterator[tuple[int, int]]
+    found: Found, order: NDArray[np.intp], cut: NDArray[np.bool_], matches: Iterator[tuple[int, int]]
 ) -> NDArray[np.intp]:
-    """The rows that stand for the rest. A fragment that is kept grows, in place, over the fragments that it meets."""
+    """The rows that stand for the rest. They are changed in place.
+
+    A fragment grows over the fragments that it meets. Each row takes the best score among its partners, with that
+    score's class, or a weak box from a tile would hide a confident one from another pass.
+    """
+    boxes, scores, class_ids, _ = found
     partners = defaultdict(list)
     for a, b in matches:
         partners[a].append(b)
@@ -142,11 +147,16 @@ def _join(
         pending = list(partners[row])
         while pending:
             partner = pending.pop()
-            if partner not in settled and cut[row]:
+            if partner in settled:
+                continue
+            settled.add(partner)
+            if scores[partner] > scores[row]:
+                scores[row] = scores[partner]
+                class_ids[row] = class_ids[partner]
+            if cut[row]:
                 boxes[row, :2] = np.minimum(boxes[row, :2], boxes[partner, :2])
                 boxes[row, 2:] = np.maximum(boxes[row, 2:], boxes[partner, 2:])
                 pending += partners[partner]
-            settled.add(partner)
     return np.array(kept, np.intp)
 
 
