@@ -29,7 +29,7 @@ def flight(frames, tmp_path, monkeypatch):
 
 
 def test_a_server_gives_what_this_process_gives(uavdet, server, flight):
-    arguments = ("detect", flight, "--json", "--classes", "car,van", "--conf", 0.2)
+    arguments = ("detect", flight, "--json", "--classes", "car,van", "--conf", 0.2, "--track")
     here, there = uavdet(*arguments, "--out", "here"), uavdet(*arguments, "--out", "there", "--server", server)
     assert (here.status, there.status) == (1, 1)
     assert "bad.jpg: not a JPEG" in there.err

@@ -62,7 +62,7 @@ def test_detect_on_a_local_cluster_gives_the_same_lines(card, capsys):
     (card / "03.mp4").write_bytes(encode_video(frames, "mp4"))
     (card / "04.mp4").write_bytes(b"junk")
     Image.fromarray(frames[0]).save(card / "06.tif", save_all=True, append_images=[Image.fromarray(frames[1])])
-    arguments = ["detect", "card", "--json", "--model", "tiny.onnx", "--max-detections", "3"]
+    arguments = ["detect", "card", "--json", "--model", "tiny.onnx", "--max-detections", "3", "--track"]
     assert main(arguments) == 1
     expected = capsys.readouterr().out
     run = python("-m", "uavdet", *arguments, "--ray", "local")
