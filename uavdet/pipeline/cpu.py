@@ -32,7 +32,7 @@ class CpuPipeline:
         self._lock = threading.Lock()
 
     def load(self, image: Encoded | Pixels, views: Sequence[View]) -> _Decoded | Pixels:
-        """A lone view is rendered at once, beside the network's work. Tiles are rendered as they run, to save memory."""
+        """A lone view is rendered at once, beside the network's work. Tiles come later, to save memory."""
         if isinstance(image, Encoded):
             pixels = images.decode(image.data, image.header, _reduction(views))
             decoded = _Decoded(pixels, image.header.width // pixels.shape[1])
