@@ -141,6 +141,15 @@ def test_hevc_gives_no_grey_picture_after_a_lost_frame(read):
     assert all(np.median(frame.pixels) < 70 for frame in frames)
 
 
+def test_pictures_go_on_soon_after_a_keyframe_is_lost(read):
+    data = encode_video([picture(number) for number in range(65)], "mpegts", keyframes=30)
+    start = frame_starts(data)[30]
+    frames, _ = read(data[:start] + data[start + PACKET :])
+    marked = {round(25 * frame.time_s): frame.damaged for frame in frames}
+    assert all(marked[number] == (number < 60) for number in range(34, 65))
+    assert all(np.median(frame.pixels) < 70 for frame in frames)
+
+
 def test_damage_ends_after_a_cycle_of_intra_refresh(read):
     data = clip(40, refresh=True)
     start = frame_starts(data)[13] + PACKET

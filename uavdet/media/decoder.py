@@ -18,6 +18,7 @@ from uavdet.media.recovery import Position, Quality, Recovery
 _CONCEALING = ("h264", "mpeg1video", "mpeg2video", "mpeg4")  # these flag damage; the others tell it only by failing
 _PICTURE_A_PACKET = ("h264", "hevc")  # other codecs have packets that show nothing
 _MAX_PENDING = 64
+_MAX_WITHHELD = 2
 _MAX_REORDER = 16
 _SHORTEST_STEP_S = 1e-6
 _LONGEST_GAP_S = 600  # a longer step of the timestamps is a jump of the clock
@@ -88,6 +89,7 @@ class Decoder:
         self._serial = 0
         self._next_index = 0
         self._lost_told = 0
+        self._withheld = 0  # frames in a row that gave no picture
         self.frames = 0  # met so far, whether decoded or not
         self.lost = 0  # of those, the ones that gave no picture, less those that were skipped
         self.damaged = 0  # and the ones that gave a damaged picture
@@ -156,6 +158,10 @@ class Decoder:
             if track.context.name not in _PICTURE_A_PACKET:
                 self._lose_up_to(self._next_index + 1)
             return
+        self._withheld = 0 if pictures else self._withheld + 1
+        if self._withheld == _MAX_WITHHELD and self._missed_keyframe(track, recovery):
+            track.context.flush_buffers()
+            recovery.note_flush()
         for picture in pictures:
             pending = self._pending.get(picture.pts or self._serial) or self._pending[self._serial]
             self._has_fields = picture.interlaced_frame  # each of which may have a packet of its own
@@ -171,6 +177,11 @@ class Decoder:
             lost_before = self.lost - self._lost_told
             self._lost_told = self.lost
             yield Frame(picture, index, time_s, quality is Quality.DAMAGED, pending.arrived, lost_before)
+
+    def _missed_keyframe(self, track: Track, recovery: Recovery) -> bool:
+        """H.264's decoder then takes the next pictures for old ones, and withholds them for up to a whole GOP."""
+        has_no_delay = track.context.name == "h264" and not track.context.has_b_frames and not self._has_fields
+        return has_no_delay and recovery.has_reference and recovery.is_damaged(self._serial)
 
     def _least_index(self, pending: _Pending, track: Track, recovery: Recovery) -> int:
         """How many frames must come before this one, to account for those that FFmpeg dropped without a word."""

@@ -44,7 +44,7 @@ class Recovery:
     """Follows one run of decoding, from the frame at which it started."""
 
     def __init__(self, first: CodedFrame) -> None:
-        self._is_hevc = first.track.context.name == "hevc"
+        self._may_be_grey = first.track.context.name == "hevc"  # its decoder conceals nothing
         self._started_at_keyframe = first.packet.is_keyframe
         self._started_unmarked = not first.is_marked
         self._pictures = 0
@@ -75,6 +75,9 @@ class Recovery:
     def note_damage(self, serial: int) -> None:
         self._damage.append(serial)
 
+    def is_damaged(self, serial: int) -> bool:
+        return any(self._whole_from <= damaged <= serial for damaged in self._damage)
+
     def judge(self, picture: av.VideoFrame, position: Position) -> Quality:
         """Call in display order."""
         is_intra = position.is_keyframe and picture.pict_type == PictureType.I
@@ -85,21 +88,27 @@ class Recovery:
         if picture.is_corrupt:
             self.note_damage(position.serial)
 
-        is_damaged = any(self._whole_from <= serial <= position.serial for serial in self._damage)
-        if self._is_hevc and not self._check_hevc(picture, is_damaged):
+        is_damaged = self.is_damaged(position.serial)
+        if self._may_be_grey and self._replace_grey(picture, is_damaged):
             return Quality.UNREFERENCED
+        self._previous = picture
         return Quality.DAMAGED if is_damaged else Quality.WHOLE
 
-    def _check_hevc(self, picture: av.VideoFrame, is_damaged: bool) -> bool:
-        """False for a picture that was predicted from a lost frame. FFmpeg's HEVC decoder conceals nothing."""
+    def note_flush(self) -> None:
+        """The decoder has forgotten its references, and goes on from grey."""
+        if self._previous:
+            self._usual_grey = _grey_share(self._previous)
+        self._may_be_grey = True
+
+    def _replace_grey(self, picture: av.VideoFrame, is_damaged: bool) -> bool:
+        """True for a picture that was predicted from a lost frame."""
         grey = _grey_share(picture)
-        if is_damaged and self._previous and grey > self._usual_grey + _GREY_SHARE:
-            _overwrite(picture, self._previous)
-            return False
         if not is_damaged or not self._previous:
             self._usual_grey = grey
-        self._previous = picture
-        return True
+        elif grey > self._usual_grey + _GREY_SHARE:
+            _overwrite(picture, self._previous)
+            return True
+        return False
 
     def _is_refreshed(self, picture: av.VideoFrame, position: Position) -> bool:
         if self._started_at_keyframe:  # FFmpeg follows recovery points, and flags the pictures before their end
