@@ -27,7 +27,8 @@ def annotate(pixels: Pixels, result: Mapping[str, Any]) -> Pixels:
     """A copy of the upright RGB `pixels` with `result` on it: `Detections.to_dict()`, or the server's reply."""
     canvas = pixels.copy()
     long_side = max(canvas.shape[:2])
-    thickness, text_size = max(1, round(long_side / 900)), max(11, round(long_side / 130))
+    thickness = max(1, round(long_side / 900))
+    text_size = max(11, round(long_side / 130))
     outset = thickness // 2 + (thickness > 1)  # a thick line would cover a small object
     found = [(item, [round(edge) for edge in item["box"]]) for item in result["detections"]]
     for item, (x1, y1, x2, y2) in reversed(found):  # the best on top
@@ -88,7 +89,8 @@ def _tag(name: str, class_id: int, figure: str, size: int) -> NDArray[np.uint8]:
     name = " ".join(name.split())
     if not (name.isprintable() and _font(name, size)):
         name = f"class {class_id}"  # better than a row of empty squares
-    text, font = f"{name} {figure}", _font(name, size) or ImageFont.load_default(size)
+    text = f"{name} {figure}"
+    font = _font(name, size) or ImageFont.load_default(size)
     margin = size // 4
     tag = Image.new("RGBA", (round(font.getlength(text)) + 2 * margin, size + margin), _SHADE)
     ImageDraw.Draw(tag).text((margin, tag.height / 2), text, colour_of(class_id), font, anchor="lm")

@@ -154,6 +154,7 @@ def test_arrays_that_are_no_image_are_refused(array):
         as_pixels(array)
 
 
+@pytest.mark.slow
 def test_real_files_match_an_independent_decoder(shared):
     folders = [shared / "data/formats", shared / "data/camera"]
     paths = [path for folder in folders for path in folder.rglob("*") if path.suffix.lower() in (".jpg", ".png")]

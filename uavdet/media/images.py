@@ -187,7 +187,8 @@ def _header(stream: BinaryIO) -> Header:
     image = _open(stream)
     if (frames := getattr(image, "n_frames", 1)) > 1:
         raise _several(f"an animation of {frames} frames")
-    stored, deep = Size(*image.size), False
+    stored = Size(*image.size)
+    deep = False
     if image.format == "PNG":
         deep = start[24] == 16
         image.info.setdefault("exif", _png_exif(stream))

@@ -142,7 +142,8 @@ class Link:
 
     def _chunks(self) -> Generator[bytes, None, None]:
         """The bytes that the URL's protocol brings."""
-        spec, timeout = self._spec, self._stall_timeout
+        spec = self._spec
+        timeout = self._stall_timeout
         options = _RAW_OPTIONS | spec.options
         open_timeout = timeout
         if (

@@ -69,7 +69,8 @@ class TransportStream:
 
     def receipt(self, pid: int, position: int) -> tuple[bool, float]:
         """For the frame at `position`: whether data was lost since the one before, and when it had all come."""
-        damaged, arrived = False, self._read_at
+        damaged = False
+        arrived = self._read_at
         while self._receipts and self._receipts[0].start <= position:
             receipt = self._receipts.popleft()
             if receipt.pid == pid:

@@ -64,7 +64,7 @@ class Pose:
             ideal = cv2.undistortImagePoints(stored[:, None], camera, distortion, None, _UNDISTORT_UNTIL)
             stored = np.asarray(ideal, np.float64).reshape(-1, 2)
         in_camera = np.column_stack([(stored - (x, y)) / focal, np.ones(len(stored))])
-        return in_camera @ np.reshape(self.attitude.rotation, (3, 3)).T
+        return np.asarray(in_camera @ np.reshape(self.attitude.rotation, (3, 3)).T)
 
     def turned(self, degrees: float) -> "Pose":
         """The same, with the heading moved clockwise."""
