@@ -18,7 +18,7 @@ export class CallError extends Error {
  * The reply as a Response, or a CallError. A dead radio link closes nothing, so a call fails when no bytes have moved
  * for `silenceMs`. That takes XMLHttpRequest, as fetch does not report an upload's progress.
  */
-export function call(path, { query = {}, body = null, signal, silenceMs = SILENCE_MS } = {}) {
+export function call(path, { query = {}, body = null, signal, silenceMs = SILENCE_MS, onHeaders } = {}) {
   return new Promise((resolve, reject) => {
     const request = new XMLHttpRequest();
     const abort = () => request.abort();
@@ -34,6 +34,7 @@ export function call(path, { query = {}, body = null, signal, silenceMs = SILENC
     if (hasKey()) request.setRequestHeader("Authorization", `Bearer ${sessionStorage.getItem("uavdet-key")}`);
     request.responseType = "blob";
     request.onprogress = request.upload.onprogress = restartTimer;
+    request.onreadystatechange = () => request.readyState === request.HEADERS_RECEIVED && onHeaders?.();
     request.onloadend = async () => {
       clearTimeout(timer);
       signal?.removeEventListener("abort", abort);

@@ -6,7 +6,7 @@ import { byId, clamp, sleep } from "./dom.js";
 import { wantedView } from "./picture.js";
 import { fail, openPlayer, reset, setDetails, setState, setThreshold, setTotals, show } from "./stage.js";
 
-const TRANSFER_MS = 200; // the time that a picture may take on the link
+const TRANSFER_MS = 150; // the time that a picture may take on the link
 const LEAST_BYTES = 4000;
 const FIRST_BYTES = 25_000;
 const MOST_BYTES = 600_000;
@@ -17,10 +17,10 @@ const FULL_PICTURE = { side: 8192, max_bytes: 50_000_000, crops: true };
 /** Chooses the size of the next picture from how long the last one took. */
 class Link {
   bytes = FIRST_BYTES;
-  latency = null; // of a reply with no picture
+  latency = null; // the least time to a reply's first bytes
 
-  measure(bytes, ms) {
-    this.latency = Math.min(this.latency ?? ms, ms);
+  measure(bytes, firstMs, ms) {
+    this.latency = Math.min(this.latency ?? firstMs, firstMs);
     if (!bytes) return;
     const fitting = (bytes * TRANSFER_MS) / Math.max(1, ms - this.latency);
     this.bytes = Math.round(clamp(Math.min(fitting, 1.5 * this.bytes), LEAST_BYTES, MOST_BYTES));
@@ -62,12 +62,14 @@ export async function showSource(name, signal) {
   async function update() {
     const query = nextQuery();
     const sent = performance.now();
-    const reply = await call(`v1/sources/${encodeURIComponent(name)}/view`, { query, signal });
+    let began;
+    const onHeaders = () => (began = performance.now());
+    const reply = await call(`v1/sources/${encodeURIComponent(name)}/view`, { query, signal, onHeaders });
     const received = performance.now();
     const form = await reply.formData();
     const { status, result, region, waited_ms: waited } = JSON.parse(await form.get("message").text());
     const [picture, strip] = await Promise.all(["picture", "crops"].map((part) => form.has(part) && createImageBitmap(form.get(part))));
-    link.measure(picture ? form.get("picture").size : 0, received - sent - waited);
+    link.measure(picture ? form.get("picture").size : 0, began - sent - waited, received - sent - waited);
     const isFull = query.max_bytes === FULL_PICTURE.max_bytes;
     if (signal.aborted || (paused && picture && !isFull)) return;
 
