@@ -28,7 +28,7 @@ def test_select_equals_a_plain_greedy_loop(seed, count, conf, threshold):
         if (overlap[row, rivals] > threshold).any():
             continue
         kept.append(row)
-        if (overlap[row, winners] > max(threshold, 0.7)).any():
+        if (overlap[row, winners] > max(threshold, 0.8)).any():
             final[row] = min(best[row], 0.14 + 0.01 * best[row])
         else:
             winners.append(row)

@@ -9,14 +9,16 @@ from numpy.typing import NDArray
 from uavdet.geometry import area, intersection, iou
 from uavdet.options import MAX_DETECTIONS
 from uavdet.pipeline.interface import View
-from uavdet.pipeline.nms import RUNNER_UP_IOU, Found
+from uavdet.pipeline.nms import Found
 from uavdet.pipeline.tiling import OVERLAP
 
 # These bound a merge's time and memory. The best boxes stay, and the result is marked as truncated.
 MAX_PER_PASS = 4096
 MAX_IN_ALL = 2 * MAX_DETECTIONS
 EDGE = 1 / 200  # of a tile's side: a box that comes this near a seam may be cut by it
-SAME_CLASS_IOU = 0.5  # above this, two passes saw one object
+# Above these, two passes saw one object.
+SAME_CLASS_IOU = 0.5
+OTHER_CLASS_IOU = 0.7
 CLOSE_UP_PIXELS = 112  # in a tile's input: of an object this long, a network also boxes pieces
 VISIBLE_PIXELS = 10  # in the whole image's input
 PIECE_INSIDE = 0.8  # of a piece's area
@@ -120,7 +122,7 @@ def _same_object(a: Found, b: Found) -> NDArray[np.bool_]:
     same = np.zeros((len(a.scores), len(b.scores)), np.bool_)
     for start in range(0, len(same), _BLOCK):
         block = slice(start, start + _BLOCK)
-        needed = np.where(a.class_ids[block, None] == b.class_ids, SAME_CLASS_IOU, RUNNER_UP_IOU)
+        needed = np.where(a.class_ids[block, None] == b.class_ids, SAME_CLASS_IOU, OTHER_CLASS_IOU)
         same[block] = iou(a.boxes[block], b.boxes) > needed
     return same
 

@@ -10,9 +10,9 @@ from uavdet.errors import InferenceError
 
 MAX_CANDIDATES = 16384  # rows of one pass that enter NMS
 # Boxes of two classes that overlap more than this show one object. A rider and a motorbike overlap less.
-RUNNER_UP_IOU = 0.7
+RUNNER_UP_IOU = 0.8
 # The weaker of the two, the runner-up, has its score lowered into this range, below the usual thresholds.
-# Dropping it would cost 2.5 points of mAP50, since it is often the right class.
+# Dropping it would cost nearly 2 points of mAP50, since it is often the right class.
 RUNNER_UP_SCORES = (0.14, 0.15)
 NOT_FINITE = "The network gave NaN or infinite values. Export the model again, with --precision fp32 if it recurs."
 

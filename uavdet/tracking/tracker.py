@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from uavdet.detections import NO_TRACK, Detections
 from uavdet.geometry import Size
 from uavdet.media.images import Pixels
-from uavdet.pipeline.nms import RUNNER_UP_IOU
 from uavdet.tracking.assignment import Floats, Rows, assign, nearby
 from uavdet.tracking.camera import CameraMotion, small_grey
 from uavdet.tracking.tracks import BOX_NOISE, Tracks
@@ -40,6 +39,9 @@ SIDE_NOISE = 0.25  # of the logarithm of a side
 CLASS_COST = 3.0
 LOW_COST = 6.0
 TENTATIVE_COST = 8.0
+
+# A box that overlaps a better one this much starts no track.
+TWIN_IOU = 0.7
 PIECE_INSIDE = 0.6  # of the smaller box
 
 
@@ -116,7 +118,7 @@ def _repeats(found: Detections, centres: Floats, sides: Floats) -> tuple[NDArray
     shared = (np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])).clip(0).prod(1)
     areas = sides[:, 0] * sides[:, 1]
     twin, piece = np.zeros((2, len(found)), np.bool_)
-    twin[worse[shared > RUNNER_UP_IOU * (areas[better] + areas[worse] - shared)]] = True
+    twin[worse[shared > TWIN_IOU * (areas[better] + areas[worse] - shared)]] = True
     same_class = found.class_ids[better] == found.class_ids[worse]
     piece[worse[same_class & (shared > PIECE_INSIDE * np.minimum(areas[better], areas[worse]))]] = True
     return twin, piece
