@@ -22,6 +22,7 @@ from uavdet.options import Options
 if TYPE_CHECKING:
     from uavdet.detector import Detector
 
+CLASS_NAMES_HELP = "the classes of another tool's ONNX file that does not name them, in order"
 EXTRA_OF_MODULE = {
     **dict.fromkeys(("faster_coco_eval", "matplotlib"), "eval"),
     **dict.fromkeys(("safetensors", "torch", "torchvision"), "train"),
@@ -50,12 +51,26 @@ def split_model_name(entry: str) -> tuple[str | None, str]:
     return (named[1], named[2]) if named else (None, entry)
 
 
+def parse_class_names(text: str) -> tuple[str, ...]:
+    """Names between commas, or a file with a name on each line."""
+    is_file = os.path.isfile(text := os.path.expanduser(text))  # noqa: PTH111, PTH113  (Path raises on a long list)
+    if not is_file and text.endswith((".txt", ".names")):
+        raise ArgumentTypeError(f"there is no file {text}")
+    names = Path(text).read_text("utf-8-sig", "replace").splitlines() if is_file else text.split(",")
+    return tuple(name.strip() for name in names if name.strip())
+
+
+def add_class_names_argument(parser: ArgumentParser) -> None:
+    parser.add_argument("--class-names", type=parse_class_names, default=(), metavar="A,B|FILE", help=CLASS_NAMES_HELP)
+
+
 def add_model_arguments(parser: ArgumentParser) -> None:
     models = f"{', '.join(bundled_names())}, or a .safetensors, .onnx or .engine file (default: {DEFAULT_MODEL})"
     parser.add_argument("--model", default=DEFAULT_MODEL, help=models)
     parser.add_argument("--size", type=parse_size, metavar="N|WxH", help="network input (default: the model's own)")
     parser.add_argument("--backend", choices=BACKENDS, default="auto", help="default: the fastest available")
     parser.add_argument("--precision", choices=PRECISIONS, default="auto", help="default: the fastest available")
+    add_class_names_argument(parser)
 
 
 def add_ray_argument(parser: ArgumentParser) -> None:
@@ -65,7 +80,9 @@ def add_ray_argument(parser: ArgumentParser) -> None:
 def open_detector(args: Namespace) -> Detector:
     from uavdet.detector import Detector
 
-    return Detector(args.model, size=args.size, backend=args.backend, precision=args.precision)
+    return Detector(
+        args.model, size=args.size, backend=args.backend, precision=args.precision, class_names=args.class_names
+    )
 
 
 def add_option_arguments(parser: ArgumentParser) -> None:

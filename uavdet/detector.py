@@ -39,6 +39,7 @@ class Detector:
 
     `model` is a bundled name or a file. `size` is the long side of the network's input, or its width and height.
     `backend` and `precision` default to the fastest at hand; the attributes of those names tell which that was.
+    `class_names` are for another tool's ONNX file that has none.
     """
 
     def __init__(
@@ -48,8 +49,11 @@ class Detector:
         size: int | tuple[int, int] | None = None,
         backend: str = "auto",
         precision: str = "auto",
+        class_names: Sequence[str] = (),
     ) -> None:
-        opened = open_backend(model, size, backend, precision)
+        if isinstance(class_names, str):
+            class_names = [name.strip() for name in class_names.split(",")]
+        opened = open_backend(model, size, backend, precision, class_names)
         self._pipeline = opened.pipeline
         self.manifest = opened.manifest
         self.framing = opened.framing

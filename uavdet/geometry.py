@@ -60,6 +60,7 @@ class Framing:
     limit: Size  # an image is scaled to fit this
     multiple: int
     fixed: tuple[Size, ...] = ()  # if any, the only canvases there are
+    stretch: bool = False  # an image fills the limit, whatever its shape
 
     @classmethod
     def of(cls, size: int | tuple[int, int], multiple: int) -> Framing:
@@ -74,6 +75,8 @@ class Framing:
 
     def place(self, region: Size, max_scale: float = math.inf) -> Placement:
         """Scale `region` as large as the limit and canvases allow, on the smallest canvas that holds it."""
+        if self.stretch:
+            return Placement(self.limit, self.limit)
         if not self.fixed:
             resized = _fit(region, self.limit, max_scale)
             return Placement(resized, _round_up(resized, self.multiple))

@@ -1,6 +1,6 @@
 """Small edits that the FP16 and int8 conversions share."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import onnx
@@ -21,6 +21,15 @@ def replace_nodes(graph: GraphProto, nodes: Sequence[NodeProto]) -> None:
             del graph.initializer[index]
     del graph.node[:], graph.value_info[:]
     graph.node.extend(nodes)
+
+
+def upstream(graph: GraphProto, names: Iterable[str], stop: Collection[str] = ()) -> set[str]:
+    """`names` and the tensors that they are computed from, as far back as the outputs of the operators in `stop`."""
+    found = set(names)
+    for node in reversed(graph.node):
+        if node.op_type not in stop and not found.isdisjoint(node.output):
+            found.update(node.input)
+    return found - {""}
 
 
 def halved(tensor: TensorProto, name: str) -> TensorProto:

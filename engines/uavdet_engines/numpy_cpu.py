@@ -14,6 +14,7 @@ from uavdet_engines.errors import EngineError
 Operator = Callable[[dict[str, Any]], Any]  # inputs by name -> outputs in order
 
 _FIRST_QDQ_OPSET = 19  # that the evaluator implements
+_PLAIN_SAMPLING = (0, b"bilinear", b"linear", b"zeros")  # GridSample's defaults
 
 
 class NumpyNetwork:
@@ -65,14 +66,33 @@ def _operator(node: NodeProto, opset: int) -> Operator:
     def evaluate(inputs: dict[str, Any]) -> Any:
         return evaluator.run(None, inputs)
 
-    return _faster_upsampling(node, evaluate) if node.op_type == "Resize" else evaluate
-
-
-def _faster_upsampling(node: NodeProto, evaluate: Operator) -> Operator:
-    """The evaluator may resize one value at a time. For the nearest mode, resizing each axis's indices is enough."""
     settings = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    if settings.get("mode", b"nearest") != b"nearest" or "axes" in settings or len(node.input) != 3:
-        return evaluate
+    if node.op_type == "GridSample" and all(value in _PLAIN_SAMPLING for value in settings.values()):
+        return lambda inputs: [_sample_bilinear(*(inputs[name] for name in node.input))]
+    is_nearest = settings.get("mode", b"nearest") == b"nearest" and "axes" not in settings
+    if node.op_type == "Resize" and is_nearest and len(node.input) == 3:
+        return _resize_by_index(node, evaluate)
+    return evaluate
+
+
+def _sample_bilinear(maps: NDArray[np.float32], grid: NDArray[np.float32]) -> NDArray[np.float32]:
+    """N x C x H x W maps at N x h x w x 2 points, from -1 to 1. The evaluator would take minutes for one RT-DETR."""
+    count, _, height, width = maps.shape
+    padded = np.pad(maps.transpose(0, 2, 3, 1), [(0, 0), (1, 2), (1, 2), (0, 0)])
+    sides = np.array([width, height], np.float32)
+    points = (((grid + 1) * sides + 1) / 2).clip(0, sides + 1)  # in the padded maps
+    fractions, corners = np.modf(points)
+    left, top = np.moveaxis(corners.astype(int), -1, 0)
+    across, down = np.split(fractions, 2, -1)
+    images = np.arange(count)[:, None, None]
+    upper, lower = (
+        padded[images, y, left] * (1 - across) + padded[images, y, left + 1] * across for y in (top, top + 1)
+    )
+    return np.asarray(upper * (1 - down) + lower * down).transpose(0, 3, 1, 2)
+
+
+def _resize_by_index(node: NodeProto, evaluate: Operator) -> Operator:
+    """The evaluator may resize one value at a time. For the nearest mode, resizing each axis's indices is enough."""
     maps_name, _, scales_name = node.input
 
     def resize(inputs: dict[str, Any]) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from uavdet.artifacts.catalog import bundled_names
-from uavdet.cli import parse_size, run_command
+from uavdet.cli import add_class_names_argument, parse_size, run_command
 from uavdet_export.request import MIN_AGREEMENT, Request
 
 
@@ -39,6 +39,7 @@ def _parser() -> ArgumentParser:
         help="an input size; may be repeated. N stands for four shapes with that long side (default: the model's N)",
     )
     add("--batch", type=int, metavar="N", help="most images or tiles in one step (default: 8, or less at large sizes)")
+    add_class_names_argument(parser)
 
     add = parser.add_argument_group("accuracy").add_argument
     add("--calibration", type=Path, metavar="DIR", help="for int8: images like those that the model will meet")

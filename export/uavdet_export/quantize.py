@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
 from uavdet.errors import ModelError
-from uavdet_engines.graph_edits import load_widened
+from uavdet_engines.graph_edits import load_widened, upstream
 from uavdet_engines.int8 import Levels
 from uavdet_engines.int8_plan import Int8Plan, apply_plan
 from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
@@ -53,7 +53,7 @@ def calibrate(graph: bytes, canvases: Iterable[NDArray[np.uint8]]) -> tuple[byte
 def _plan(model: onnx.ModelProto, channels: ChannelGroups, canvases: Sequence[NDArray[np.uint8]]) -> Int8Plan:
     producers = {name: node for node in model.graph.node for name in node.output}
     kernels = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    layers = _layers(model.graph, producers, kernels, channels)
+    layers = _layers(model.graph, kernels, channels)
     inputs = _sharing_a_range([layer.input[0] for layer in layers], producers)
     read = {name for group in inputs for name in group}
     rectified = {producers[name].input[0]: name for name in sorted(read) if producers[name].op_type == "Relu"}
@@ -73,27 +73,16 @@ def _plan(model: onnx.ModelProto, channels: ChannelGroups, canvases: Sequence[ND
     return Int8Plan({layer.input[1]: _weight_scales(kernels[layer.input[1]]) for layer in layers}, levels, rounded)
 
 
-def _layers(
-    graph: GraphProto, producers: Producers, kernels: Mapping[str, NDArray[np.float32]], channels: ChannelGroups
-) -> list[NodeProto]:
+def _layers(graph: GraphProto, kernels: Mapping[str, NDArray[np.float32]], channels: ChannelGroups) -> list[NodeProto]:
     """The 2-D convolutions that gain from int8 and can bear it.
 
     Two-channel ones gain nothing, and a depthwise one needs its channels evened out. Those that give class logits read
     features that are large only on the few objects, and rounding these costs more than all the other layers together.
     """
-    classifiers = _last_convolutions("scores", producers)
+    classifiers = upstream(graph, ["scores"], stop=("Conv", "Shape"))
     convolutions = [node for node in graph.node if node.op_type == "Conv" and node.output[0] not in classifiers]
     planar = [node for node in convolutions if kernels[node.input[1]].ndim == 4]
     return [node for node in planar if kernels[node.input[1]].shape[1] > 2 or channels.is_free(node.input[0])]
-
-
-def _last_convolutions(name: str, producers: Producers) -> set[str]:
-    node = producers.get(name)
-    if node is None or node.op_type == "Shape":
-        return set()
-    if node.op_type == "Conv":
-        return {name}
-    return {last for source in node.input for last in _last_convolutions(source, producers)}
 
 
 def _sharing_a_range(names: Sequence[str], producers: Producers) -> list[list[str]]:

@@ -19,6 +19,7 @@ class Request:
     precision: Literal["fp32", "fp16", "int8"] | None = None
     sizes: Sequence[int | tuple[int, int]] = ()
     batch: int | None = None
+    class_names: Sequence[str] = ()
     calibration: Path | None = None
     min_agreement: float | None = None  # None: MIN_AGREEMENT, unless the data set decides
     dataset: Path | None = None

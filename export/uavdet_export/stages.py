@@ -20,7 +20,7 @@ from uavdet.backends.tensorrt.file import EngineFile, Origin, record_path
 from uavdet.backends.tensorrt.fingerprint import Fingerprint
 from uavdet.errors import OptionError
 from uavdet.files import write_atomically
-from uavdet.geometry import Framing, Size
+from uavdet.geometry import Size
 from uavdet_engines import cuda
 from uavdet_engines.errors import UnavailableError
 from uavdet_engines.tensorrt import api as tensorrt_api
@@ -56,7 +56,7 @@ def export(request: Request) -> None:
 class _Export:
     def __init__(self, request: Request) -> None:
         """Refuses at once whatever would otherwise fail after the slow stages."""
-        self.request, self.source = request, ModelSource(request.model)
+        self.request, self.source = request, ModelSource(request.model, request.class_names)
         file = self.source.files.onnx or self.source.files.checkpoint
         if file is None:
             raise OptionError(f"{request.model} is an engine already. Give its checkpoint or ONNX file.")
@@ -65,10 +65,10 @@ class _Export:
         self.precision = _precision(request, self.source)
         self.manifest = manifest.model_copy(update={"precision": self.precision})
         asked = request.sizes or [manifest.input_size]
-        framings = [Framing.of(size, manifest.size_multiple) for size in asked]
+        framings = [manifest.framing(size) for size in asked]
         self.size, self.framing = asked[0], framings[0]
         self.sizes = tuple(dict.fromkeys(size for framing in framings for size in sizes_for(framing)))
-        self.recipe = _recipe(request, self.sizes)
+        self.recipe = _recipe(request, self.sizes, manifest)
         self.dataset = _dataset(request.dataset, manifest) if request.dataset else None
         self.calibration = Calibration.read(request.calibration, self.dataset) if request.calibration else None
         request.out.mkdir(parents=True, exist_ok=True)
@@ -86,14 +86,14 @@ class _Export:
 
     def stored_graph(self) -> bytes:
         """The graph in the model's own precision. From an ONNX file or a bundled name, torch plays no part."""
-        precision = self.source.manifest.precision
-        graph = self.source.graph(precision)
+        manifest = self.source.manifest
+        graph = self.source.graph(self.source.stored_precision)
         run = reference_network(graph).run
         if self.source.files.onnx:
-            gap = compare_stages(run, run, self.sizes[0], precision, ("The ONNX graph", "The ONNX graph"))
+            gap = compare_stages(run, run, self.sizes[0], manifest, ("The ONNX graph", "The ONNX graph"))
             _report("ONNX", f"a batch is within {gap} of its images run alone")
         else:
-            gap = compare_stages(_torch_run(self.source), run, self.sizes[0], "fp32", ("PyTorch", "The ONNX graph"))
+            gap = compare_stages(_torch_run(self.source), run, self.sizes[0], manifest, ("PyTorch", "The ONNX graph"))
             _report("ONNX", f"within {gap} of the checkpoint")
         return graph
 
@@ -110,7 +110,7 @@ class _Export:
         accuracy = Accuracy(stored, self.size, self.manifest.conf)
         for name, form in forms.items():
             if form is not stored:
-                _report(name, f"within {compare_graphs(stored, form, self.sizes[0], self.precision)} of the ONNX graph")
+                _report(name, f"within {compare_graphs(stored, form, self.sizes[0], self.manifest)} of the ONNX graph")
             if self.dataset:
                 _report(name, accuracy.map50(form, self.dataset, self.request.max_drop))
             if self.calibration:
@@ -148,14 +148,16 @@ def _precision(request: Request, source: ModelSource) -> Precision:
     return request.precision or "fp16"
 
 
-def _recipe(request: Request, sizes: tuple[Size, ...]) -> Recipe | None:
+def _recipe(request: Request, sizes: tuple[Size, ...], manifest: Manifest) -> Recipe | None:
+    if manifest.canvas and request.batch not in (None, 1):
+        raise OptionError(f"{request.model} takes one image at a time. For --batch, export it with dynamic shapes.")
     if request.target == "onnx":
         return None
     try:
         fingerprint = Fingerprint.here(request.target or _default_target())
     except UnavailableError as error:
         raise UnavailableError(f"{error}\nTo stop at the ONNX files, use --target onnx.") from error
-    return Recipe(fingerprint, sizes, request.batch or batch_for(sizes))
+    return Recipe(fingerprint, sizes, request.batch or (1 if manifest.canvas else batch_for(sizes)))
 
 
 def _default_target() -> Target:

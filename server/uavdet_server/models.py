@@ -51,7 +51,13 @@ def open_models(settings: Settings) -> Iterator[Models]:
     with ExitStack() as stack:
         for text in settings.model:
             given_name, model = split_model_name(text)
-            detector = Detector(model, size=settings.size, backend=settings.backend, precision=settings.precision)
+            detector = Detector(
+                model,
+                size=settings.size,
+                backend=settings.backend,
+                precision=settings.precision,
+                class_names=settings.class_names,
+            )
             stack.enter_context(detector)
             name = given_name or detector.manifest.name
             if name in detectors:

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt, ValidationError, field_validator, model
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from uavdet.artifacts.catalog import BACKENDS, DEFAULT_MODEL, PRECISIONS, bundled_names
-from uavdet.cli import parse_size, split_models
+from uavdet.cli import parse_class_names, parse_size, split_models
 from uavdet.errors import OptionError
 from uavdet.media.source_spec import SourceSpec
 from uavdet.options import Options
@@ -41,6 +41,7 @@ class Settings(Options, BaseSettings):
     size: int | tuple[int, int] | None = Field(None, description="Network input, N or WxH. The default is the model's.")
     backend: str = Field("auto", description=f"One of {', '.join(BACKENDS)}.")
     precision: str = Field("auto", description=f"One of {', '.join(PRECISIONS)}.")
+    class_names: tuple[str, ...] = Field((), description="A,B or a file: the classes of an ONNX file that names none.")
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="0 picks a free one.")
     api_key: str | None = Field(None, repr=False, description="Prefer UAVDET_API_KEY: others can read a command line.")
@@ -83,6 +84,14 @@ class Settings(Options, BaseSettings):
     def _parse_size(cls, value: Any) -> Any:
         try:
             return parse_size(value) if isinstance(value, str) else value
+        except ArgumentTypeError as error:
+            raise ValueError(str(error)) from None
+
+    @field_validator("class_names", mode="before")
+    @classmethod
+    def _parse_class_names(cls, value: Any) -> Any:
+        try:
+            return parse_class_names(value) if isinstance(value, str) else value
         except ArgumentTypeError as error:
             raise ValueError(str(error)) from None
 

@@ -129,7 +129,7 @@ def test_a_bad_model_names_the_cause(tmp_path):
     (tmp_path / "best.pt").touch()
     for name, cause in [
         ("cut.onnx", "cut off"),
-        ("empty.onnx", "no uavdet"),
+        ("empty.onnx", "no ONNX file"),
         ("best.pt", "safetensors"),
         ("x", "fa-n"),
     ]:

@@ -11,7 +11,7 @@ from support.tiny_graph import tiny_graph
 from uavdet import Detector
 from uavdet.artifacts import stamps
 from uavdet.artifacts.catalog import bundled_names
-from uavdet.artifacts.parity import compare_stages
+from uavdet.artifacts.parity import Probe
 from uavdet.backends.model_source import ModelSource
 from uavdet.geometry import Size
 from uavdet_engines import cores, onnxruntime_cpu
@@ -28,7 +28,8 @@ SIZE = Size(128, 64)
 @pytest.mark.parametrize("name", bundled_names())
 def test_numpy_gives_what_onnx_runtime_does(name, precision):
     graph = ModelSource(name).graph(precision)
-    compare_stages(OnnxRuntimeNetwork(graph).run, NumpyNetwork(graph).run, SIZE, precision, ("ONNX Runtime", "NumPy"))
+    probe = Probe.take(OnnxRuntimeNetwork(graph).run, SIZE, "ONNX Runtime")
+    probe.compare(NumpyNetwork(graph).run(probe.images(2)), precision, "NumPy")
 
 
 def test_exported_files_carry_their_rows(tiny, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Finds a model's files from a bundled name or a path."""
 
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,12 @@ def locate(model: str | Path) -> ModelFiles:
         int8 = WEIGHTS / f"{model}.int8.json"
         return ModelFiles(WEIGHTS / f"{model}.safetensors", WEIGHTS / f"{model}.onnx", int8 if int8.exists() else None)
     path = Path(model).expanduser()
+    if path.suffix.lower() in (".pt", ".pth"):
+        command = shlex.join(["yolo", "export", f"model={path}", "format=onnx", "dynamic=True"])
+        raise ModelError(
+            f"{path} is a pickle, which can run code, so uavdet does not open it. Give the ONNX file from: {command}\n"
+            "For YOLOv5, use its export.py with --include onnx; for YOLOv7, with --grid."
+        )
     if not path.is_file():
         raise ModelError(f"No model '{model}': give a file, or one of {', '.join(bundled_names())}.")
     match path.suffix.lower():

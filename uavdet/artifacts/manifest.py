@@ -7,7 +7,8 @@ from typing import Literal
 from pydantic import ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from uavdet.artifacts.versioned import Versioned, first_fault, parse_versioned
-from uavdet.errors import ModelError
+from uavdet.errors import ModelError, OptionError
+from uavdet.geometry import Framing, Size
 
 METADATA_KEY = "uavdet"  # in safetensors and ONNX metadata
 
@@ -26,6 +27,12 @@ class Manifest(Versioned):
     architecture: dict[str, JsonValue] = Field(description="Rebuilds the PyTorch module; serving never reads it.")
     input_size: int = Field(640, gt=0, description="The default long side of the network's input, in pixels.")
     size_multiple: int = Field(32, gt=0, description="The input's height and width are multiples of this.")
+    canvas: Size | None = Field(
+        default=None, description="If set, the graph takes only this size, one image at a time."
+    )
+    detr: bool = Field(
+        default=False, description="Images are stretched to the canvas, and the rows have no fixed order."
+    )
     conf: float = Field(default=0.25, ge=0, le=1, description="The default score threshold.")
     min_scale: float | None = Field(
         default=None, gt=0, le=1, description="An image that would be shrunk more is tiled. Null: none is, by default."
@@ -40,6 +47,14 @@ class Manifest(Versioned):
         if "min_scale" not in self.model_fields_set:
             object.__setattr__(self, "min_scale", min(self.input_size / 1920, 1))
         return self
+
+    def framing(self, size: int | tuple[int, int] | None = None) -> Framing:
+        """The canvases for the size that a user asked for, if any."""
+        if self.canvas is None:
+            return Framing.of(self.input_size if size is None else size, self.size_multiple)
+        if size is not None and Framing.of(size, 1).limit not in (self.canvas, (self.input_size,) * 2):
+            raise OptionError(f"{self.name} takes only {self.canvas}. For another size, export it again at that size.")
+        return Framing(self.canvas, self.size_multiple, (self.canvas,), stretch=self.detr)
 
     @classmethod
     def parse(cls, text: str | bytes | None, origin: object) -> Manifest:

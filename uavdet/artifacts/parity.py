@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
-from uavdet.artifacts.manifest import Precision
+from uavdet.artifacts.manifest import Manifest, Precision
 from uavdet.detections import Detections
 from uavdet.errors import ModelError
 from uavdet.geometry import Size, iou
@@ -78,8 +78,11 @@ class Sample(BaseModel):
         rows = zip(picked, scores[picked].argmax(1).tolist(), best[picked].tolist(), corners, strict=True)
         return cls(rows=tuple((row, class_id, float(f"{score:.5g}"), box) for row, class_id, score, box in rows))
 
-    def gap(self, boxes: NDArray[Any], scores: NDArray[Any]) -> Gap:
+    def gap(self, boxes: NDArray[Any], scores: NDArray[Any], any_order: bool = False) -> Gap:
+        """With `any_order`, each row is compared with the one whose box is nearest."""
         rows, class_ids, their_scores, their_boxes = map(np.array, zip(*self.rows, strict=True))
+        if any_order:
+            rows = np.abs(boxes - their_boxes[:, None]).max(2).argmin(1)
         ours = np.stack([scores[rows, class_ids], scores[rows].max(1)])  # no other class may rise above it either
         return _gap(boxes[rows], ours, their_boxes, their_scores)
 
@@ -117,14 +120,16 @@ class Probe(BaseModel):
         frames = np.stack([made_up_frame(self.size, seed) for seed in range(min(batch, len(self.samples)))])
         return frames[np.arange(batch) % len(frames)]
 
-    def compare(self, outputs: Sequence[NDArray[Any]], precision: Precision, name: str) -> Gap:
+    def compare(self, outputs: Sequence[NDArray[Any]], precision: Precision, name: str, any_order: bool = False) -> Gap:
         """The widest gap between the probe and `outputs`, which `name` gave for `images`. Raises if it is too wide."""
         shapes = [output.shape for output in outputs]
         expected = list(self.shapes(shapes[0][0]).values())
         if shapes != expected:
             raise ModelError(f"{name} gives outputs of {shapes} at {self.size}, not {expected}.")
         rows = enumerate(zip(*_finite(outputs, name), strict=True))
-        gap = widest([self.samples[index % len(self.samples)].gap(*image) for index, image in rows])
+        gap = widest(
+            [self.samples[index % len(self.samples)].gap(boxes, scores, any_order) for index, (boxes, scores) in rows]
+        )
         limit = TOLERANCES[precision]
         if gap.exceeds(limit):
             raise ModelError(
@@ -142,16 +147,17 @@ def reference_network(graph: bytes) -> HostNetwork:
         return NumpyNetwork(graph)
 
 
-def compare_stages(before: Run, after: Run, size: Size, precision: Precision, names: tuple[str, str]) -> Gap:
-    """Compare a batch of different frames through `after` with each frame alone through `before`."""
+def compare_stages(before: Run, after: Run, size: Size, manifest: Manifest, names: tuple[str, str]) -> Gap:
+    """Compare a batch of different frames through `after`, which `manifest` describes, with each alone in `before`."""
     probe = Probe.take(before, size, names[0])
-    return probe.compare(after(probe.images(FRAMES)), precision, names[1])
+    outputs = after(probe.images(1 if manifest.canvas else FRAMES))
+    return probe.compare(outputs, manifest.precision, names[1], manifest.detr)
 
 
-def compare_graphs(before: bytes, after: bytes, size: Size, precision: Precision) -> Gap:
-    """Compare an ONNX graph with its conversion to `precision`, on the CPU."""
+def compare_graphs(before: bytes, after: bytes, size: Size, manifest: Manifest) -> Gap:
+    """Compare an ONNX graph with its conversion, which `manifest` describes, on the CPU."""
     runs = reference_network(before).run, reference_network(after).run
-    return compare_stages(*runs, size, precision, ("The ONNX graph", f"The {precision} graph"))
+    return compare_stages(*runs, size, manifest, ("The ONNX graph", f"The {manifest.precision} graph"))
 
 
 def count_matches(ours: Detections, theirs: Detections, conf: float) -> tuple[int, int]:

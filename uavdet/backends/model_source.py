@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,18 +13,38 @@ from uavdet.artifacts.manifest import METADATA_KEY, Manifest
 from uavdet.errors import ModelError
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
+
     from uavdet.models import DetectionNetwork
 
 
-def read_onnx_manifest(graph: bytes, origin: object) -> Manifest:
+def _parse_onnx(graph: bytes, origin: object) -> ModelProto:
     import onnx
     from google.protobuf.message import DecodeError
 
-    try:
-        metadata = {entry.key: entry.value for entry in onnx.load_from_string(graph).metadata_props}
-    except DecodeError as error:
-        raise ModelError(f"{origin} is cut off, or is no ONNX file.") from error
-    return Manifest.parse(metadata.get(METADATA_KEY), origin)
+    with suppress(DecodeError):
+        if (model := onnx.load_from_string(graph)).opset_import:  # which follows the graph in the file
+            return model
+    raise ModelError(f"{origin} is cut off, or is no ONNX file.")
+
+
+def _manifest_text(model: ModelProto) -> str | None:
+    return next((str(entry.value) for entry in model.metadata_props if entry.key == METADATA_KEY), None)
+
+
+def read_onnx_manifest(graph: bytes, origin: object) -> Manifest:
+    return Manifest.parse(_manifest_text(_parse_onnx(graph, origin)), origin)
+
+
+def _read_onnx(path: Path, class_names: Sequence[str]) -> bytes:
+    """Another tool's file is converted."""
+    graph = path.read_bytes()
+    model = _parse_onnx(graph, path)
+    if _manifest_text(model) is not None:
+        return graph
+    from uavdet.artifacts.foreign.importer import import_model
+
+    return import_model(model, path, class_names)
 
 
 def with_manifest(graph: bytes, manifest: Manifest) -> bytes:
@@ -37,8 +59,10 @@ def with_manifest(graph: bytes, manifest: Manifest) -> bytes:
 class ModelSource:
     """A checkpoint or an ONNX file, or a bundled model, which is both. Torch loads only if it must."""
 
-    def __init__(self, model: str | Path) -> None:
+    def __init__(self, model: str | Path, class_names: Sequence[str] = ()) -> None:
+        """`class_names` are for another tool's ONNX file that has none."""
         self.files = locate(model)
+        self._class_names = class_names
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -59,7 +83,7 @@ class ModelSource:
     @cached_property
     def _graph(self) -> bytes:
         if self.files.onnx:
-            return self.files.onnx.read_bytes()
+            return _read_onnx(self.files.onnx, self._class_names)
         network, manifest = self.checkpoint
         from uavdet.models.deploy.onnx_graph import to_onnx
 

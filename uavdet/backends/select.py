@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,14 +36,16 @@ class Backend:
     pipeline: Pipeline
 
 
-def open_backend(model: str | Path, size: int | tuple[int, int] | None, name: str, precision: str) -> Backend:
+def open_backend(
+    model: str | Path, size: int | tuple[int, int] | None, name: str, precision: str, class_names: Sequence[str] = ()
+) -> Backend:
     for setting, value, choices in (("backend", name, BACKENDS), ("precision", precision, PRECISIONS)):
         if value not in choices:
             raise OptionError(f"{setting} must be one of {', '.join(choices)}, not {value!r}")
-    source = ModelSource(model)
+    source = ModelSource(model, class_names)
     if source.files.engine:
         return _engine_file(source.files.engine, size, name, precision)
-    framing = Framing.of(source.manifest.input_size if size is None else size, source.manifest.size_multiple)
+    framing = source.manifest.framing(size)
     *preferred, last = BACKENDS[1:] if name == "auto" else [name]
     for candidate in preferred:
         try:
@@ -60,8 +62,8 @@ def _engine_file(path: Path, size: int | tuple[int, int] | None, name: str, prec
     engine.check()
     if name not in ("auto", "tensorrt") or precision not in ("auto", engine.precision):
         raise OptionError(f"{path} runs only on the tensorrt backend, in {engine.precision}.")
-    multiple, long_side = engine.manifest.size_multiple, max(map(max, engine.sizes))
-    framing = Framing.of(long_side if size is None else size, multiple)
+    long_side = max(map(max, engine.sizes))
+    framing = engine.manifest.framing(long_side if size is None else size)
     if max(framing.limit) > long_side or not set(framing.fixed) <= set(engine.sizes):
         built = ", ".join(map(str, engine.sizes))
         raise OptionError(f"{path} was built for {built}. For {framing.limit}, run export-engine with that --size.")
@@ -75,7 +77,7 @@ def _engines(engines: list[EngineFile], framing: Framing) -> Backend:
     first = engines[0]
     pipeline = CudaPipeline(partial(open_engines, engines), first.batch, [engine.verify for engine in engines])
     sizes = tuple(size for engine in engines for size in engine.sizes)
-    framing = Framing(framing.limit, framing.multiple, framing.fixed or sizes)
+    framing = replace(framing, fixed=framing.fixed or sizes)
     return Backend("tensorrt", first.precision, pipeline.device, first.manifest, framing, pipeline)
 
 
@@ -115,7 +117,7 @@ def _onnxruntime_cuda(source: ModelSource, framing: Framing, precision: str) -> 
     from uavdet_engines.onnxruntime_cuda import OnnxRuntimeCudaNetwork
 
     graph = source.graph(precision)
-    pipeline = CudaPipeline(lambda: OnnxRuntimeCudaNetwork(graph), GPU_BATCH)
+    pipeline = CudaPipeline(lambda: OnnxRuntimeCudaNetwork(graph), 1 if source.manifest.canvas else GPU_BATCH)
     return Backend("onnxruntime-cuda", precision, pipeline.device, source.manifest, framing, pipeline)
 
 

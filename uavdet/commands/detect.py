@@ -32,7 +32,7 @@ from uavdet.media.listing import Source, list_sources
 from uavdet.media.writers import output_path, video_writer, write_picture
 from uavdet.options import Options
 
-_MODEL_FLAGS = ("model", "size", "backend", "precision")
+_MODEL_FLAGS = ("model", "size", "backend", "precision", "class_names")
 _DEFAULT_RATE = 25
 
 
@@ -81,7 +81,7 @@ def _open_runner(args: Namespace, options: Options, sources: list[Source], repor
     if args.server:
         for name, default in args.model_defaults.items():
             if getattr(args, name) != default:
-                raise OptionError(f"--{name} has no effect with --server: give it to uavdet-server")
+                raise OptionError(f"--{name.replace('_', '-')} has no effect with --server: give it to uavdet-server")
         yield RemoteRunner(args.server, track=args.track)
         return
     with open_detector(args) as detector:

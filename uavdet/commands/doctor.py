@@ -30,7 +30,7 @@ Status = Literal["ok", "missing", "FAILED"]
 
 GPU_BACKENDS = ("tensorrt", "torch-cuda", "onnxruntime-cuda")
 JETSON_RELEASE = Path("/etc/nv_tegra_release")
-_SERVER_SETTINGS = ("size", "backend", "precision")  # read so that its engines are the ones built here
+_SERVER_SETTINGS = ("size", "backend", "precision", "class_names")  # so that its engines are the ones built here
 _ONE_OF = (  # each group's packages write to one folder
     ("onnxruntime", "onnxruntime-gpu"),
     ("opencv-python", "opencv-python-headless", "opencv-contrib-python", "opencv-contrib-python-headless"),
@@ -85,7 +85,7 @@ def run(args: Namespace) -> int:
         print(f"Backends, with {model}")
         asked = "tensorrt" if files.engine and args.backend == "auto" else args.backend
         backends = BACKENDS[1:] if asked == "auto" else (asked,)
-        check = doctor_checks.BackendCheck(model, args.size, args.precision, image)
+        check = doctor_checks.BackendCheck(model, args.size, args.precision, args.class_names, image)
         for name in backends:
             if name in GPU_BACKENDS and not files.engine:  # a stale engine is named even with no GPU
                 report.attempt_on_gpu(name, partial(check.run, name))

@@ -4,6 +4,7 @@ A check returns what it found, raises UnavailableError for what is missing, and 
 """
 
 import io
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,10 +102,11 @@ class BackendCheck:
     model: str
     size: int | tuple[int, int] | None
     precision: str
+    class_names: Sequence[str]
     image: bytes
 
     def run(self, backend: str) -> str:
-        source = ModelSource(self.model)
+        source = ModelSource(self.model, self.class_names)
         used, result = self._compare(source, backend, self.precision)
         if (
             used == "int8"
@@ -118,7 +120,8 @@ class BackendCheck:
     def _compare(self, source: ModelSource, backend: str, precision: str) -> tuple[str, str]:
         """The precision that the backend took, and how near it came."""
         pixels = images.read_image(self.image)
-        with Detector(self.model, size=self.size, backend=backend, precision=precision) as detector:
+        settings: dict[str, Any] = {"size": self.size, "class_names": self.class_names}
+        with Detector(self.model, backend=backend, precision=precision, **settings) as detector:
             found = {
                 "pixels": detector(pixels, **_OPTIONS),
                 "file": detector(self.image, **_OPTIONS),

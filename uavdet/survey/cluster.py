@@ -40,11 +40,12 @@ class Model:
     size: int | tuple[int, int] | None
     backend: str
     precision: str
+    class_names: tuple[str, ...] = ()
 
     @classmethod
     def from_flags(cls, args: Namespace) -> "Model":
         name = args.model if args.model in bundled_names() else str(Path(args.model).absolute())
-        return cls(name, args.size, args.backend, args.precision)
+        return cls(name, args.size, args.backend, args.precision, args.class_names)
 
 
 @contextmanager
@@ -150,4 +151,6 @@ def _detector(model: Model, on_gpu: bool) -> Detector:
     if not on_gpu:  # each core has a worker of its own
         os.environ["UAVDET_THREADS"] = "1"
         cv2.setNumThreads(1)
-    return Detector(model.name, size=model.size, backend=model.backend, precision=model.precision)
+    return Detector(
+        model.name, size=model.size, backend=model.backend, precision=model.precision, class_names=model.class_names
+    )

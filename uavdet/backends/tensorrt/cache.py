@@ -33,8 +33,8 @@ def cached_engines(source: ModelSource, framing: Framing, precision: str) -> lis
     model = [hashlib.sha256(file.read_bytes()).hexdigest() for file in astuple(source.files) if file]
     engines = []
     for number, size in enumerate(sizes, 1):
-        recipe = Recipe(fingerprint, (size,), batch_for(sizes))
-        entry = CacheFile("engines", (model, precision, recipe, gpu, version("uavdet")))
+        recipe = Recipe(fingerprint, (size,), 1 if source.manifest.canvas else batch_for(sizes))
+        entry = CacheFile("engines", (model, source.manifest.classes, precision, recipe, gpu, version("uavdet")))
         if not (engine := _load(entry)):
             with _build_lock():
                 engine = _load(entry) or _build(source, precision, recipe, entry, f"{number} of {len(sizes)}")

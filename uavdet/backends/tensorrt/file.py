@@ -126,7 +126,8 @@ class EngineFile:
 
     def _compare(self, results: Iterable[Sequence[NDArray[Any]]]) -> Gap:
         trials = zip(self._trials(), results, strict=True)
-        return widest([probe.compare(outputs, self.precision, str(self.path)) for (probe, _), outputs in trials])
+        settings = self.precision, str(self.path), self.manifest.detr
+        return widest([probe.compare(outputs, *settings) for (probe, _), outputs in trials])
 
     def _layout(self, shape: Shape) -> dict[str, Shape]:
         batch, height, width, _ = shape
