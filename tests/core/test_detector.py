@@ -130,7 +130,7 @@ def test_a_bad_model_names_the_cause(tmp_path):
     for name, cause in [
         ("cut.onnx", "cut off"),
         ("empty.onnx", "no ONNX file"),
-        ("best.pt", "safetensors"),
+        ("best.pt", "yolo export"),
         ("x", "fa-n"),
     ]:
         with pytest.raises(ModelError, match=cause):
