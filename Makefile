@@ -28,9 +28,9 @@ gpu-test: $(VENV)/.with-dev $(VENV)/.with-$(GPU_EXTRAS)
 		sys.exit(run_command(lambda: print(cuda.describe().name) or 0))"
 	$(BIN)/pytest -m gpu
 
-# The real pycuda, on a simulated CUDA driver. Without g++, the tests that need it skip.
+# The real pycuda, on a simulated CUDA driver. If it does not compile, the tests that need it skip.
 $(VENV)/.simulator: tests/support/simulator/install.py | $(VENV)/.with-dev
-	if command -v g++ >/dev/null; then PYTHONPATH=tests $(BIN)/python -m support.simulator.install && touch $@; fi
+	-command -v g++ && PYTHONPATH=tests $(BIN)/python -m support.simulator.install && touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,6 @@
 """Builds the real pycuda against the simulated driver, into this Python environment. Needs g++ and PyPI.
 
-usage: python -m support.simulator.install   (from tests/; `make test` does it)
+usage: PYTHONPATH=tests python -m support.simulator.install   (`make test` does it)
 """
 
 import shutil
