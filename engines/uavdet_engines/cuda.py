@@ -85,7 +85,8 @@ class Buffer:
     """Memory that kernels reach at `address`. If it is pinned host memory, `array` shows it."""
 
     def __init__(self, address: int, owner: Any) -> None:
-        self.address, self.array = address, owner
+        self.address = address
+        self.array = owner
 
 
 def allocate(nbytes: int) -> Buffer:
@@ -98,7 +99,9 @@ class Graph:
     """Recorded work, which one launch replays."""
 
     def __init__(self, executable: Any, stream: int) -> None:
-        self._executable, self._stream, self._driver = executable, stream, _drivers()[1]
+        self._executable = executable
+        self._stream = stream
+        self._driver = _drivers()[1]
 
     def __call__(self) -> None:
         unwrap(self._driver.cuGraphLaunch(self._executable, self._stream))
@@ -111,7 +114,8 @@ class SideStream:
     """A stream for any other thread. It lasts as long as the context, since libraries free memory on it late."""
 
     def __init__(self, context: int) -> None:
-        self._context, self._driver = context, _drivers()[1]
+        self._context = context
+        self._driver = _drivers()[1]
         self._stream = int(unwrap(self._driver.cuStreamCreate(NON_BLOCKING)))
 
     @contextmanager

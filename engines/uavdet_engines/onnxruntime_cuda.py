@@ -47,7 +47,8 @@ class OnnxRuntimeCudaNetwork:
 
     def bind(self, shape: Shape, source: int, targets: Sequence[int], stream: int) -> Callable[[], None]:
         if stream != self._stream:  # a session's stream is fixed when it is made
-            self._session, self._stream = _open_session(self._graph, stream), stream
+            self._session = _open_session(self._graph, stream)
+            self._stream = stream
         session = self._session
         binding = session.io_binding()
         binding.bind_input(self._input, DEVICE, 0, np.uint8, shape, source)

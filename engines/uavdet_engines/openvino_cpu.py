@@ -31,7 +31,9 @@ class OpenVinoNetwork:
 
     def __init__(self, graph: bytes, *, exact: bool = True, cache: Callable[[str], Cache] | None = None) -> None:
         """Unless `exact`, floating point is bfloat16 where the CPU has it. `cache` gives a store for a key."""
-        self._graph, self._cache, self._core = graph, cache, openvino.Core()
+        self._graph = graph
+        self._cache = cache
+        self._core = openvino.Core()
         abilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self.precision = "bf16" if "BF16" in abilities and not exact else "fp32"
         self._config = {

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from uavdet.artifacts.catalog import bundled_names
 from uavdet.cli import add_class_names_argument, parse_size, run_command
-from uavdet_export.request import MIN_AGREEMENT, Request
+from uavdet_export.request import MIN_AGREEMENT, ExportRequest
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
 
     def run() -> int:
-        request = Request(**arguments)
+        request = ExportRequest(**arguments)
         from uavdet_export.stages import export  # slow to import, and --help or a bad flag needs none of it
 
         export(request)
@@ -54,7 +54,7 @@ def _parser() -> ArgumentParser:
     add(
         "--max-drop",
         type=float,
-        default=Request.max_drop,
+        default=ExportRequest.max_drop,
         metavar="POINTS",
         help="the mAP50 that may be lost on --dataset (default: %(default)s)",
     )

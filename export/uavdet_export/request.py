@@ -12,7 +12,7 @@ MIN_AGREEMENT = 0.95
 
 
 @dataclass(frozen=True)
-class Request:
+class ExportRequest:
     model: str
     out: Path
     target: Literal["tensorrt", "tensorrt-rtx", "onnx"] | None = None

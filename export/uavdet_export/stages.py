@@ -27,13 +27,13 @@ from uavdet_engines.tensorrt import api as tensorrt_api
 from uavdet_engines.tensorrt.api import TITLES, Target
 from uavdet_export.accuracy import Accuracy, Calibration
 from uavdet_export.quantize import to_int8
-from uavdet_export.request import MIN_AGREEMENT, Request
+from uavdet_export.request import MIN_AGREEMENT, ExportRequest
 
 if TYPE_CHECKING:
     from uavdet.datasets import Dataset
 
 
-def export(request: Request) -> None:
+def export(request: ExportRequest) -> None:
     job = _Export(request)
     stored = job.stored_graph()
     graph = job.converted(stored)
@@ -54,9 +54,10 @@ def export(request: Request) -> None:
 
 
 class _Export:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ExportRequest) -> None:
         """Refuses at once whatever would otherwise fail after the slow stages."""
-        self.request, self.source = request, ModelSource(request.model, request.class_names)
+        self.request = request
+        self.source = ModelSource(request.model, request.class_names)
         file = self.source.files.onnx or self.source.files.checkpoint
         if file is None:
             raise OptionError(f"{request.model} is an engine already. Give its checkpoint or ONNX file.")
@@ -66,7 +67,8 @@ class _Export:
         self.manifest = manifest.model_copy(update={"precision": self.precision})
         asked = request.sizes or [manifest.input_size]
         framings = [manifest.framing(size) for size in asked]
-        self.size, self.framing = asked[0], framings[0]
+        self.size = asked[0]
+        self.framing = framings[0]
         self.sizes = tuple(dict.fromkeys(size for framing in framings for size in sizes_for(framing)))
         self.recipe = _recipe(request, self.sizes, manifest)
         self.dataset = _dataset(request.dataset, manifest) if request.dataset else None
@@ -137,7 +139,7 @@ class _Export:
         return engine
 
 
-def _precision(request: Request, source: ModelSource) -> Precision:
+def _precision(request: ExportRequest, source: ModelSource) -> Precision:
     stored = source.manifest.precision
     if stored != "fp32":
         if request.precision not in (None, stored) or request.calibration:
@@ -148,7 +150,7 @@ def _precision(request: Request, source: ModelSource) -> Precision:
     return request.precision or "fp16"
 
 
-def _recipe(request: Request, sizes: tuple[Size, ...], manifest: Manifest) -> Recipe | None:
+def _recipe(request: ExportRequest, sizes: tuple[Size, ...], manifest: Manifest) -> Recipe | None:
     if manifest.canvas and request.batch not in (None, 1):
         raise OptionError(f"{request.model} takes one image at a time. For --batch, export it with dynamic shapes.")
     if request.target == "onnx":

@@ -12,7 +12,7 @@ from uavdet_engines.errors import EngineError, UnavailableError
 
 Target = Literal["tensorrt", "tensorrt-rtx"]
 Capability = tuple[int, int]
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 TITLES: dict[Target, str] = {"tensorrt": "TensorRT", "tensorrt-rtx": "TensorRT for RTX"}  # in order of preference
 TURING = (7, 5)
@@ -41,7 +41,7 @@ class Bindings:
     def rtx(self) -> bool:
         return self.target == "tensorrt-rtx"
 
-    def check(self, result: Result | None, action: str) -> Result:
+    def check(self, result: T | None, action: str) -> T:
         """TensorRT fails by returning None or False, and gives the reason only to its logger."""
         reason = " ".join(self.errors[0].split()) if self.errors else "it gave no reason"
         self.errors.clear()

@@ -113,7 +113,8 @@ class _JustInTime:
     """TensorRT for RTX compiles its kernels on the device, for each shape."""
 
     def __init__(self, api: Bindings, engine: Any, kernels: Cache) -> None:
-        self._api, self._kernels = api, kernels
+        self._api = api
+        self._kernels = kernels
         trt = api.trt
         self.config = config = api.check(engine.create_runtime_config(), "configure the runtime")
         config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)

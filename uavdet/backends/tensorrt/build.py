@@ -11,7 +11,7 @@ from tqdm import tqdm
 from uavdet.artifacts.cache import CacheFile
 from uavdet.artifacts.manifest import Manifest
 from uavdet.artifacts.parity import Probe
-from uavdet.backends.tensorrt.file import EngineFile, Origin, Record
+from uavdet.backends.tensorrt.file import EngineFile, EngineRecord, Origin
 from uavdet.backends.tensorrt.fingerprint import Fingerprint
 from uavdet.geometry import Framing, Size
 from uavdet.systemd import notify_systemd
@@ -71,7 +71,7 @@ def build_engine(
             timings=CacheFile("timings", recipe.fingerprint),
             progress=progress,
         )
-    record = Record(
+    record = EngineRecord(
         manifest=manifest,
         fingerprint=recipe.fingerprint,
         batch=recipe.batch,

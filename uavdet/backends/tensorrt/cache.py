@@ -17,7 +17,7 @@ from uavdet.artifacts.cache import VARIABLE, CacheFile, cache_folder
 from uavdet.artifacts.stamps import probes_of
 from uavdet.backends.model_source import ModelSource
 from uavdet.backends.tensorrt.build import Recipe, batch_for, build_engine, sizes_for
-from uavdet.backends.tensorrt.file import EngineFile, Record
+from uavdet.backends.tensorrt.file import EngineFile, EngineRecord
 from uavdet.backends.tensorrt.fingerprint import Fingerprint
 from uavdet.errors import ModelError
 from uavdet.geometry import Framing
@@ -44,7 +44,7 @@ def cached_engines(source: ModelSource, framing: Framing, precision: str) -> lis
 
 def _load(entry: CacheFile) -> EngineFile | None:
     record, _, plan = entry.load().partition(b"\n")
-    return EngineFile(entry.path, Record.model_validate_json(record), plan) if plan else None
+    return EngineFile(entry.path, EngineRecord.model_validate_json(record), plan) if plan else None
 
 
 @contextmanager

@@ -37,7 +37,7 @@ class Origin(BaseModel):
     model: str = Field(description="The bundled name or path that the graph came from.")
 
 
-class Record(Versioned):
+class EngineRecord(Versioned):
     model_config = ConfigDict(frozen=True)
 
     manifest: Manifest
@@ -55,7 +55,7 @@ def record_path(path: Path) -> Path:
 @dataclass(frozen=True)
 class EngineFile:
     path: Path
-    record: Record
+    record: EngineRecord
     plan: bytes = field(repr=False)
 
     @classmethod
@@ -108,26 +108,26 @@ class EngineFile:
     def verify(self, run: Run) -> None:
         """Check the opened engine, which `run` runs, against what the ONNX graph gave."""
         try:
-            self._compare(map(run, self._trial_images()))
+            self._compare(map(run, self._check_images()))
         except ModelError as error:
             raise ModelError(f"{error}\n{self._remedy()}") from error
 
     def try_on_gpu(self) -> Gap:
         """Open, verify and close the engine on the calling thread."""
         self.check()
-        return self._compare(cuda.run_once(self.open, self._trial_images()))
+        return self._compare(cuda.run_once(self.open, self._check_images()))
 
-    def _trials(self) -> list[tuple[Probe, int]]:
+    def _checks(self) -> list[tuple[Probe, int]]:
         probes = self.record.probes
         return [(probes[0], 1), *((probe, self.batch) for probe in probes)]
 
-    def _trial_images(self) -> list[NDArray[np.uint8]]:
-        return [probe.images(batch) for probe, batch in self._trials()]
+    def _check_images(self) -> list[NDArray[np.uint8]]:
+        return [probe.images(batch) for probe, batch in self._checks()]
 
     def _compare(self, results: Iterable[Sequence[NDArray[Any]]]) -> Gap:
-        trials = zip(self._trials(), results, strict=True)
+        checks = zip(self._checks(), results, strict=True)
         settings = self.precision, str(self.path), self.manifest.detr
-        return widest([probe.compare(outputs, *settings) for (probe, _), outputs in trials])
+        return widest([probe.compare(outputs, *settings) for (probe, _), outputs in checks])
 
     def _layout(self, shape: Shape) -> dict[str, Shape]:
         batch, height, width, _ = shape
@@ -166,11 +166,11 @@ def open_engines(engines: Sequence[EngineFile]) -> DeviceNetwork:
     return network
 
 
-def _read_record(path: Path) -> Record:
+def _read_record(path: Path) -> EngineRecord:
     beside = record_path(path)
     remedy = f"Make both with: export-engine MODEL --out {shlex.quote(str(path.parent))}"
     try:
-        return parse_versioned(Record, beside.read_text("utf-8-sig", "replace"), beside)
+        return parse_versioned(EngineRecord, beside.read_text("utf-8-sig", "replace"), beside)
     except FileNotFoundError:
         raise ModelError(f"{path} has no {beside.name} beside it; copy the two together.\n{remedy}") from None
     except ValidationError as error:

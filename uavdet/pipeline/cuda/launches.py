@@ -34,14 +34,19 @@ class DevicePixels(NamedTuple):
     @classmethod
     def of(cls, address: int, stored: Size, orientation: int = 1) -> "DevicePixels":
         transpose, mirror_x, mirror_y = orientation_steps(orientation)
-        (width, step_x), (height, step_y) = [(stored.width, 3), (stored.height, 3 * stored.width)][:: 1 - 2 * transpose]
+        width, height = stored
+        step_x, step_y = 3, 3 * stored.width
+        if transpose:
+            width, height = height, width
+            step_x, step_y = step_y, step_x
         origin = address + mirror_x * (width - 1) * step_x + mirror_y * (height - 1) * step_y
         return cls(origin, -step_x if mirror_x else step_x, -step_y if mirror_y else step_y)
 
 
 class Kernels:
     def __init__(self, gpu: Gpu) -> None:
-        self.gpu, self.launch = gpu, gpu.load(kernel_source(), SIGNATURES)
+        self.gpu = gpu
+        self.launch = gpu.load(kernel_source(), SIGNATURES)
         self._staging_bytes = 1
         self._staging = gpu.allocate(self._staging_bytes)
 
@@ -59,7 +64,8 @@ class Kernels:
         """One buffer serves a whole batch, since the stream runs each upload after the render before it."""
         if pixels.nbytes > self._staging_bytes:
             self.gpu.synchronize()
-            self._staging, self._staging_bytes = self.gpu.allocate(pixels.nbytes), pixels.nbytes
+            self._staging = self.gpu.allocate(pixels.nbytes)
+            self._staging_bytes = pixels.nbytes
         self.gpu.upload(pixels, self._staging.address)
         return DevicePixels.of(self._staging.address, Size(pixels.shape[1], pixels.shape[0]))
 
@@ -68,9 +74,12 @@ class Selector:
     """Thresholds and NMS for one shape of batch. The network writes into `boxes` and `scores`."""
 
     def __init__(self, kernels: Kernels, batch: int, rows: int, classes: int) -> None:
-        self._gpu, self._launch, self._shape = kernels.gpu, kernels.launch, (batch, rows, classes)
+        self._gpu = kernels.gpu
+        self._launch = kernels.launch
+        self._shape = (batch, rows, classes)
         gpu = self._gpu
-        self.boxes, self.scores = gpu.allocate(batch * rows * 4 * 4), gpu.allocate(batch * rows * classes * 4)
+        self.boxes = gpu.allocate(batch * rows * 4 * 4)
+        self.scores = gpu.allocate(batch * rows * classes * 4)
         self._host_settings = gpu.pinned((batch, SETTINGS_FIELDS), np.float32)
         self._settings = gpu.allocate(self._host_settings.array.nbytes)
         self._keys = gpu.allocate(batch * rows * 8)

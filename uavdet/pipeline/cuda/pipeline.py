@@ -75,7 +75,9 @@ class _Device:
     """All that lives on the GPU's thread."""
 
     def __init__(self, kernels: Kernels, network: DeviceNetwork) -> None:
-        self.gpu, self._kernels, self._network = kernels.gpu, kernels, network
+        self.gpu = kernels.gpu
+        self._kernels = kernels
+        self._network = network
         self._steps: dict[tuple[int, Size], _Step] = {}
         self.name = self.gpu.name
         self.jpeg: GpuJpegDecoder | None = None

@@ -11,9 +11,9 @@ from typing import Any, Generic, TypeVar
 from uavdet_engines.errors import EngineError
 
 State = TypeVar("State")
-Result = TypeVar("Result")
+T = TypeVar("T")
 
-EXIT_PATIENCE_S = 10  # a hung GPU must not keep the process from ending
+EXIT_TIMEOUT_S = 10  # a hung GPU must not keep the process from ending
 
 
 class GpuThread(Generic[State]):
@@ -29,28 +29,28 @@ class GpuThread(Generic[State]):
         thread = threading.Thread(target=_serve, args=(open_state, opened, self._tasks), name="uavdet-gpu", daemon=True)
         thread.start()
         self.close = weakref.finalize(self, _stop, thread, self._tasks, self._accepting)
-        _outcome(opened)
+        _wait_for(opened)
 
-    def call(self, task: Callable[[State], Result]) -> Result:
+    def call(self, task: Callable[[State], T]) -> T:
         reply: queue.SimpleQueue[Any] = queue.SimpleQueue()
         with self._accepting:
             if not self.close.alive:
                 raise EngineError("The detector is closed.")
             self._tasks.put((task, reply))
-        result: Result = _outcome(reply)
+        result: T = _wait_for(reply)
         return result
 
 
 def _serve(open_state: Callable[[], Any], opened: queue.SimpleQueue[Any], tasks: queue.SimpleQueue[Any]) -> None:
     with ExitStack() as stack:
         states: list[Any] = []
-        _answer(opened, lambda _: states.append(stack.enter_context(open_state())), None)
+        _run_task(opened, lambda _: states.append(stack.enter_context(open_state())), None)
         while states and (item := tasks.get()):
-            _answer(item[1], item[0], states[0])
+            _run_task(item[1], item[0], states[0])
             del item  # or its pictures would stay in memory until the next task
 
 
-def _answer(reply: queue.SimpleQueue[Any], task: Callable[[Any], Any], state: Any) -> None:
+def _run_task(reply: queue.SimpleQueue[Any], task: Callable[[Any], Any], state: Any) -> None:
     try:
         reply.put((task(state), None))
     except Exception as error:  # noqa: BLE001  (raised again in the caller)
@@ -58,7 +58,7 @@ def _answer(reply: queue.SimpleQueue[Any], task: Callable[[Any], Any], state: An
         reply.put((None, error))
 
 
-def _outcome(reply: queue.SimpleQueue[Any]) -> Any:
+def _wait_for(reply: queue.SimpleQueue[Any]) -> Any:
     result, error = reply.get()
     if error:
         raise error
@@ -69,4 +69,4 @@ def _stop(thread: threading.Thread, tasks: queue.SimpleQueue[Any], accepting: th
     with accepting:
         tasks.put(None)
     if thread is not threading.current_thread():
-        thread.join(EXIT_PATIENCE_S)
+        thread.join(EXIT_TIMEOUT_S)
