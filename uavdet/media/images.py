@@ -1,6 +1,7 @@
 """Image files to upright RGB pixels, or to an error that names the cause."""
 
 import io
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -47,7 +48,11 @@ _PILLOW_FAILURES = (
     DecompressionBombError,
 )
 _PAST_LIMIT = f"past the limit of {MAX_PIXELS // 10**6} megapixels"
-_JPEG_LOST_DATA = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")  # libjpeg would paint it grey
+# libjpeg would paint these grey. It stops at its first warning: a long run of stray bytes before a restart marker is
+# what is left of a later interval, where a webcam's padding is a few bytes.
+_JPEG_LOST_DATA = re.compile(
+    r"premature end|bad huffman|bad arithmetic|instead of rst|\d{3,} extraneous bytes before marker 0xd[0-7]"
+)
 
 
 @dataclass(frozen=True)
@@ -240,7 +245,7 @@ def decode(data: bytes, header: Header, reduction: int = 1) -> Pixels:
             pixels = simplejpeg.decode_jpeg(data, min_width=width, min_height=height, min_factor=reduction)
             return upright(pixels, header.orientation)
         except ValueError as error:  # also for harmless oddities, such as webcams' stray bytes
-            if any(symptom in str(error).lower() for symptom in _JPEG_LOST_DATA):
+            if _JPEG_LOST_DATA.search(str(error).lower()):
                 raise ImageError(f"the JPEG file is cut off or damaged: {error}") from error
     if header.format == "TIFF":
         (page,) = _tiff_pages(data)
