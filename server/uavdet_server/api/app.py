@@ -9,10 +9,10 @@ from fastapi import APIRouter, FastAPI, Query, Security
 from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import HTTPConnection
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from uavdet.errors import OptionError, UavdetError
@@ -40,25 +40,24 @@ def create_app(service: Service) -> ASGIApp:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-
-    async def refuse(connection: HTTPConnection, error: Exception) -> Response:
-        if isinstance(error, RequestValidationError | WebSocketRequestValidationError):
-            fault = error.errors()[0]
-            error = OptionError(fault.get("ctx", {}).get("error") or f"{str(fault['loc'][-1])[:40]}: {fault['msg']}")
-        response = error_response(error)
-        if connection.scope["path"] == "/v1/detect":
-            service.metrics.responses.labels(response.status_code).inc()
-        return response
-
     for kind in (UavdetError, RequestValidationError, WebSocketRequestValidationError):
-        api.add_exception_handler(kind, refuse)
-    api.include_router(_guarded_routes(service))
+        api.add_exception_handler(kind, _refuse)
+    rest = DetectRoute(service)
+    api.include_router(_guarded_routes(service, rest))
     _add_probes(api, service)
     _add_socket_routes(api, service)
     api.get("/", include_in_schema=False)(_viewer)
     api.mount("/viewer", StaticFiles(directory=VIEWER))
 
-    app: ASGIApp = Guard(api, service.settings, lambda: _page(HTTPStatus.UNAUTHORIZED))
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        """Detection goes around FastAPI, whose layers and query parsing take 0.15 ms: a tenth of a 1.5 ms request."""
+        if scope.get("method") == "POST" and scope["path"] == "/v1/detect":
+            response = await rest.detect(Request(scope, receive))
+            await response(scope, receive, send)
+        else:
+            await api(scope, receive, send)
+
+    app: ASGIApp = Guard(route, service.settings, lambda: _page(HTTPStatus.UNAUTHORIZED))
     if origins := service.settings.allow_origin:
         app = CORSMiddleware(
             app, origins, ["GET", "POST"], ["Authorization", "X-API-Key"], expose_headers=["Retry-After"]
@@ -66,7 +65,7 @@ def create_app(service: Service) -> ASGIApp:
     return app
 
 
-def _guarded_routes(service: Service) -> APIRouter:
+def _guarded_routes(service: Service, rest: DetectRoute) -> APIRouter:
     key = Security(HTTPBearer(scheme_name="key", auto_error=False))  # describes the key, which the guard checks
     router = APIRouter(responses=errors(401, 403, 503), dependencies=[key] if service.settings.api_key else [])
     router.post(
@@ -75,7 +74,7 @@ def _guarded_routes(service: Service) -> APIRouter:
         response_model=Result,
         responses=errors(400, 408, 413, 422),
         openapi_extra={"parameters": describe_detect_query(), "requestBody": IMAGE_BODY},
-    )(DetectRoute(service).detect)
+    )(rest.detect)
 
     @router.get("/v1/model", summary="A model's manifest, and the backend in use", responses=errors(422))
     async def model(model: str | None = None) -> Model:
@@ -135,6 +134,13 @@ def _add_socket_routes(api: FastAPI, service: Service) -> None:
         source = service.source(name)
         await socket.accept()
         await subscribe(socket, source, pictures=query.pictures)
+
+
+async def _refuse(_: HTTPConnection, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError | WebSocketRequestValidationError):
+        fault = error.errors()[0]
+        error = OptionError(fault.get("ctx", {}).get("error") or f"{str(fault['loc'][-1])[:40]}: {fault['msg']}")
+    return error_response(error)
 
 
 async def _viewer() -> Response:

@@ -59,7 +59,7 @@ def requested(given: QueryParams, query: ModelQuery, models: Models) -> tuple[Se
 
 @lru_cache(maxsize=64)
 def read_detect_query(text: bytes, models: Models) -> tuple[DetectQuery, ServedModel, Options]:
-    """Cached, and not left to FastAPI: reading a query's fields takes it 0.13 ms, a tenth of a 1.4 ms request."""
+    """Cached, as a client sends the same query again and again."""
     given = QueryParams(text)
     values: dict[str, Any] = {name: given.getlist(name) if name == "classes" else given[name] for name in given}
     query = DetectQuery(**values)

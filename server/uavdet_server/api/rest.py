@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from uavdet.detections import Detections
-from uavdet.errors import ImageError, LimitError
+from uavdet.errors import ImageError, LimitError, UavdetError
 from uavdet.media.images import MAX_BYTES, read_image
 from uavdet.options import Options
 from uavdet_server.api.parameters import FULL_SIDE, read_detect_query
@@ -35,16 +35,17 @@ class DetectRoute:
         service.metrics.gauge("requests_in_hand", "REST requests queued or under way.", lambda: self._in_flight)
 
     async def detect(self, request: Request) -> Response:
-        query, model, options = read_detect_query(request.scope["query_string"], self._service.models)
         chunks: list[bytes] = []
         try:
+            query, model, options = read_detect_query(request.scope["query_string"], self._service.models)
             load = await self._read_image(request, chunks)
             response = await self._answer(request, self._lanes[model.name], load, options, picture=query.picture)
+        except UavdetError as error:
+            response = error_response(error)
         except ClientDisconnect:
             response = Response(status_code=_CLIENT_LEFT)
         finally:
             self._service.uploads.give_back(sum(map(len, chunks)))
-            chunks.clear()  # a traceback may outlive the request
         self._service.metrics.responses.labels(int(response.status_code)).inc()
         return response
 
