@@ -102,6 +102,7 @@ def _measure(
     model: onnx.ModelProto, names: Sequence[str], canvases: Iterable[NDArray[np.uint8]]
 ) -> dict[str, NDArray[np.float32]]:
     """Each tensor's smallest and largest values: canvases x 2 x channels."""
+    names = list(dict.fromkeys(names))  # several layers may read one tensor, as a hybrid's branches read the image
     probe = onnx.ModelProto()
     probe.CopyFrom(model)
     del probe.graph.output[:]
