@@ -5,6 +5,7 @@ rounded coarsely. ReLU, sums and resizing commute with a positive factor, so one
 a factor that the next ones multiply it by again.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -22,7 +23,9 @@ class ChannelGroups:
     """Numbers the channels that convolutions give. Channels that are added to each other share a number."""
 
     def __init__(self, graph: GraphProto) -> None:
-        self._weights = {tensor.name: tensor for tensor in graph.initializer}
+        # Layers that share weights, as a head does across pyramid levels, cannot each rescale them.
+        readers = Counter(name for node in graph.node for name in node.input)
+        self._weights = {tensor.name: tensor for tensor in graph.initializer if readers[tensor.name] == 1}
         self._convolutions = [node for node in graph.node if self._is_plain_or_depthwise(node)]
         self._numbers: dict[str, Channels] = {}
         self._count = 0

@@ -125,6 +125,14 @@ def test_uneven_channels_are_evened_out_with_no_change_in_fp32():
     assert scale < 3 * np.median([levels.scale for levels in plan.levels.values()])
 
 
+@pytest.mark.slow
+def test_layers_that_share_weights_or_the_image_are_calibrated_with_no_change_in_fp32():
+    graph = to_onnx(*seeded("hybrid-retina", **NARROW, pyramid_width=32))
+    evened, _ = calibrate(graph, IMAGES)
+    for after, before in zip(*(OnnxRuntimeNetwork(form).run(IMAGES) for form in (evened, graph)), strict=True):
+        np.testing.assert_allclose(after, before)
+
+
 def test_calibration_needs_images():
     with pytest.raises(ModelError, match="calibration image"):
         to_int8(to_onnx(*seeded("fa-n", **NARROW)), [])
