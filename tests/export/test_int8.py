@@ -50,7 +50,8 @@ def labelled(tmp_path_factory):
 
 @pytest.mark.slow
 def test_a_real_int8_engine_is_calibrated_and_checked(needs_rtx, no_gpu, images, labelled, tmp_path, capsys):
-    flags = ["--calibration", images, "--dataset", labelled, "--min-agreement", 0.8, "--max-drop", 25]
+    max_drop = 5  # the CPU's form loses 4.4 points on these four frames, and TensorRT's 0.2
+    flags = ["--calibration", images, "--dataset", labelled, "--min-agreement", 0.8, "--max-drop", max_drop]
     assert export("fa-n", tmp_path, "--target", "tensorrt-rtx", *flags) == 0
     output = capsys.readouterr().out
     for form in ("int8", "int8 for TensorRT"):
