@@ -139,7 +139,9 @@ class TestVideos:
         annotated = list(read_frames("clip-2.mp4"))
         assert [frame.time_s for frame in annotated] == pytest.approx([index / 10 for index in range(12)])
         for frame, left in zip(annotated, lefts, strict=True):  # the label lies above the box
-            assert np.median(frame.pixels[88:98, left : left + 40, 0]) > 150
+            text = frame.pixels[88:98, :, 0].max(axis=0) > 150
+            assert text[left : left + 50].mean() > 0.4
+            assert not text[: left - 2].any() and not text[left + 60 :].any()
 
     def test_a_cut_off_video_keeps_what_it_has_and_fails(self, uavdet):
         with av.open(str(moving_patch("whole.mp4", 24))) as source, av.open("clip.mkv", "w") as target:

@@ -121,7 +121,10 @@ def test_reconnects_leave_no_threads_or_descriptors(serve, camera):
     def reconnect():
         before = server.source("cam")["reconnects"]
         camera.hang_up()
-        wait_for(lambda: (status := server.source("cam"))["reconnects"] > before and status["state"] == "live")
+        wait_for(lambda: server.source("cam")["reconnects"] > before)
+        lost = time.monotonic()
+        # The state stays "live" until the old connection's frames are answered, so only a new picture proves a new one.
+        wait_for(lambda: time.monotonic() - lost > server.source("cam")["last_picture_s"] + 0.01)
         return psutil.Process().num_fds(), threading.active_count()
 
     wait_for(lambda: server.source("cam")["state"] == "live")
