@@ -128,12 +128,6 @@ class SideStream:
         finally:
             self._driver.cuCtxPopCurrent()
 
-    def download(self, address: int, shape: Shape) -> NDArray[np.uint8]:
-        array = np.empty(shape, np.uint8)
-        with self.use() as stream:
-            unwrap(self._driver.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, stream))
-        return array
-
 
 class Gpu:
     """The primary context, current on the thread that made this, and one stream.

@@ -265,6 +265,19 @@ def decode(data: bytes, header: Header, reduction: int = 1) -> Pixels:
     return upright(as_pixels(samples), header.orientation)
 
 
+def check_jpeg(data: bytes) -> None:
+    """Raise if a JPEG has lost data. It is decoded in grey at an eighth of its size, which is the quickest way."""
+    try:
+        simplejpeg.decode_jpeg(data, "GRAY", min_width=1, min_height=1, min_factor=8)
+    except ValueError as error:
+        _refuse_lost_data(error)
+
+
+def _refuse_lost_data(error: ValueError) -> None:
+    if _JPEG_LOST_DATA.search(str(error)):
+        raise ImageError(f"the JPEG file is cut off or damaged: {error}") from error
+
+
 def orientation_steps(orientation: int) -> tuple[bool, bool, bool]:
     """Whether stored pixels are transposed, then mirrored left to right, then top to bottom."""
     return orientation > 4, orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)

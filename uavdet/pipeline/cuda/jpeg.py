@@ -1,20 +1,18 @@
 """JPEG decoding into device memory, with nvImageCodec, on the callers' threads."""
 
-import math
 import os
 import queue
 import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+import simplejpeg
 
-from uavdet.errors import ImageError
 from uavdet.geometry import Size
 from uavdet.media import images
 from uavdet.pipeline.cuda.launches import DevicePixels
@@ -29,11 +27,6 @@ REUSED_PIXELS, REUSED_IMAGES = 3840 * 2160, 16  # allocating costs about as much
 
 _BACKEND_CHOICES = (("HW_GPU_ONLY", "HYBRID_CPU_GPU"), ("HYBRID_CPU_GPU",))  # the first to pass the check is used
 _CHECKED_SIZES = (Size(640, 360), Size(1920, 1080))  # nvJPEG has another decoder from one megapixel up
-_LAST_PIXELS = (3, 16, 3)  # the bottom row of the last three blocks
-_END_MARKER = b"\xff\xd9"
-_SEQUENTIAL_FRAMES = (0xC0, 0xC1)
-_SCAN = 0xDA
-_RESTART_INTERVAL = 0xDD
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,23 +49,20 @@ class GpuJpegDecoder:
     def decode(self, image: Encoded) -> DeviceImage | None:
         """None for what is left to the CPU, which either reads it or names the fault."""
         data, header = image
-        if header.format != "JPEG" or header.mode == "CMYK" or header.stored.area < MIN_PIXELS:
+        if header.format != "JPEG" or header.stored.area < MIN_PIXELS or not _is_usual(data):
             return None
         reusable = header.stored.area <= REUSED_PIXELS
-        with self._borrow() as (decoder, side_stream):
+        with self._borrow() as (decoder, side_stream), side_stream.use() as stream:
             spare = self._take_spare() if reusable else None
             try:
-                with side_stream.use() as stream:
-                    decoded = decoder.decode(data, image=spare, params=self._params, cuda_stream=stream)
+                decoded = decoder.decode(data, image=spare, params=self._params, cuda_stream=stream)
             except (RuntimeError, ValueError):
                 return None
-            if decoded is None or decoded.shape != (header.stored.height, header.stored.width, 3):
-                return None
-            address = decoded.__cuda_array_interface__["data"][0]
-            end = address + 3 * header.stored.area
-            last_pixels = side_stream.download(end - math.prod(_LAST_PIXELS), _LAST_PIXELS)
-        if _may_have_lost_data(data, last_pixels):
-            images.decode(data, header, reduction=8)  # raises if it has: libjpeg reports a loss, and nvJPEG need not
+            # nvJPEG reports no lost data, and its hardware decoder fills the gap from an earlier picture.
+            images.check_jpeg(data)
+        if decoded is None or decoded.shape != (header.stored.height, header.stored.width, 3):
+            return None
+        address = decoded.__cuda_array_interface__["data"][0]
         result = DeviceImage(DevicePixels.of(address, header.stored, header.orientation), decoded)
         if reusable:
             weakref.finalize(result, self._spare.append, decoded)
@@ -127,35 +117,17 @@ def _fault(decoder: GpuJpegDecoder, gpu: Gpu, size: Size) -> str | None:
     data = cv2.imencode(".jpg", colours + grain[..., None])[1].tobytes()
     header = images.read_header(data)
     expected = images.decode(data, header)
-    for _ in range(2):  # fills both of nvJPEG's buffers, whose old pixels could hide a loss below
-        decoded = decoder.decode(Encoded(data, header))
-        if decoded is None:
-            return f"does not decode a JPEG of {size}; it needs nvJPEG"
-        if cv2.absdiff(gpu.download(decoded.pixels.origin, expected.shape, np.uint8), expected).mean() > 2:
-            return f"decodes a JPEG of {size} wrongly"
-    del decoded
-    with suppress(ImageError):
-        if decoder.decode(Encoded(data[: len(data) // 2] + _END_MARKER, header)):
-            return f"hides the loss of data from a JPEG of {size}"
+    decoded = decoder.decode(Encoded(data, header))
+    if decoded is None:
+        return f"does not decode a JPEG of {size}; it needs nvJPEG"
+    if cv2.absdiff(gpu.download(decoded.pixels.origin, expected.shape, np.uint8), expected).mean() > 2:
+        return f"decodes a JPEG of {size} wrongly"
     return None
 
 
-def _may_have_lost_data(data: bytes, last_pixels: NDArray[np.uint8]) -> bool:
-    """A decoder that runs out of data repeats one block to the end. After a restart marker or scan, it recovers."""
-    first, second, _ = last_pixels  # the edge changes how the third one's colour is interpolated
-    return np.array_equal(first, second) or not _is_one_segment(data)
-
-
-def _is_one_segment(data: bytes) -> bool:
-    """Whether all the pixels are in one sequential scan with no restart markers."""
-    at, components = 2, None
-    while len(start := data[at : at + 10]) == 10 and start[0] == 0xFF:
-        marker = start[1]
-        if marker == _SCAN:
-            return start[4] == components
-        if marker == _RESTART_INTERVAL and any(start[4:6]):
-            return False
-        if marker in _SEQUENTIAL_FRAMES:
-            components = start[9]
-        at += 2 + int.from_bytes(start[2:4], "big")
-    return False
+def _is_usual(data: bytes) -> bool:
+    """nvJPEG gives wrong colours for a JPEG that stores RGB, and takes no CMYK."""
+    try:
+        return simplejpeg.decode_jpeg_header(data)[2] in ("YCbCr", "Gray")
+    except ValueError:
+        return False
