@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import simplejpeg
 
-from support.scenes import encode, scene
+from support.scenes import encode
 from support.simulator import launch_on_stream, view
 from uavdet.errors import ImageError
 from uavdet.media.images import read_header
@@ -71,7 +71,7 @@ def leaves_old_pixels(data, kinds):
 
 @pytest.mark.parametrize(
     ("read", "cause"),
-    [(lambda *_: None, "needs nvJPEG"), (wrong_when_large, "1920x1080 wrongly"), (leaves_old_pixels, "hides the loss")],
+    [(lambda *_: None, "needs nvJPEG"), (wrong_when_large, "1920x1080 wrongly")],
 )
 def test_a_faulty_decoder_counts_as_missing(open_with, read, cause):
     with pytest.raises(UnavailableError, match=cause):
@@ -79,13 +79,13 @@ def test_a_faulty_decoder_counts_as_missing(open_with, read, cause):
 
 
 def test_a_faulty_hardware_decoder_is_left_out(open_with):
-    decoder = open_with(lambda data, kinds: (leaves_old_pixels if "hardware" in kinds else lenient)(data, kinds))
+    decoder = open_with(lambda data, kinds: (wrong_when_large if "hardware" in kinds else lenient)(data, kinds))
     assert decoder.decode(encoded(encode(NOISE)))
 
 
 @pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}, {"progressive": True}], ids=str)
 def test_lost_data_is_an_error_though_the_decoder_is_silent(open_with, options):
-    decoder, data = open_with(), encode(NOISE, **options)
+    decoder, data = open_with(leaves_old_pixels), encode(NOISE, **options)
     assert decoder.decode(encoded(data))
     half = len(data) // 2
     for rest in (data[-2:], data[half + 1400 :]):
@@ -93,12 +93,10 @@ def test_lost_data_is_an_error_though_the_decoder_is_silent(open_with, options):
             decoder.decode(encoded(data[:half] + rest))
 
 
-def test_a_whole_picture_with_a_flat_corner_is_decoded(open_with):
-    assert open_with().decode(encoded(encode(scene(320, 240, []))))
-
-
 def test_other_formats_are_left_to_the_cpu(open_with):
-    assert open_with().decode(encoded(encode(NOISE, "PNG"))) is None
+    decoder = open_with()
+    assert decoder.decode(encoded(encode(NOISE, "PNG"))) is None
+    assert decoder.decode(encoded(encode(NOISE, keep_rgb=True))) is None
 
 
 def test_memory_is_reused_only_once_its_picture_is_dropped(open_with):

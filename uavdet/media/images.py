@@ -245,8 +245,7 @@ def decode(data: bytes, header: Header, reduction: int = 1) -> Pixels:
             pixels = simplejpeg.decode_jpeg(data, min_width=width, min_height=height, min_factor=reduction)
             return upright(pixels, header.orientation)
         except ValueError as error:  # also for harmless oddities, such as webcams' stray bytes
-            if _JPEG_LOST_DATA.search(str(error).lower()):
-                raise ImageError(f"the JPEG file is cut off or damaged: {error}") from error
+            _refuse_lost_data(error)
     if header.format == "TIFF":
         (page,) = _tiff_pages(data)
         return page
@@ -274,7 +273,7 @@ def check_jpeg(data: bytes) -> None:
 
 
 def _refuse_lost_data(error: ValueError) -> None:
-    if _JPEG_LOST_DATA.search(str(error)):
+    if _JPEG_LOST_DATA.search(str(error).lower()):
         raise ImageError(f"the JPEG file is cut off or damaged: {error}") from error
 
 
