@@ -8,6 +8,7 @@ from support.scenes import encode
 from support.traffic import SIZE, picture, pose, write_clip
 from uavdet.media.images import read_image
 from uavdet.media.video import read_frames
+from uavdet.media.writers import write_picture
 
 GATE = ["--line", "gate=160,20,160,130"]
 
@@ -130,3 +131,10 @@ def test_senseless_flags_are_refused(uavdet, patches, flags, cause):
 def test_the_source_is_never_replaced(uavdet, patches):
     video = write_clip(Path("out/annotated.mp4"), [picture()])
     assert uavdet("count", video, "--out", "out").status == 2
+
+
+@pytest.mark.parametrize("name", ["photo.jpg", "photo.png"])
+def test_a_photo_is_refused_and_is_not_a_count_of_zero(uavdet, patches, name):
+    write_picture(Path(name), picture(traffic(0)))
+    outcome = uavdet("count", name, "--out", "out")
+    assert (outcome.status, "uavdet detect" in outcome.err, list(Path().glob("out/*"))) == (1, True, [])

@@ -76,6 +76,9 @@ def run(args: Namespace) -> int:
                         writer.write(count.annotated(found, frame.pixels), frame.time_s)
             except ImageError as error:  # the frames before it are still counted
                 fault = error
+            if count.frames == 1:  # no track is ever confirmed in one frame
+                cause = fault or "counting needs a video, and this is one picture: use `uavdet detect`"
+                raise ImageError(f"{args.video}: {cause}")
             count.save(args.out)
     if fault:
         raise ImageError(f"{args.video}: {fault}") from fault
@@ -94,6 +97,7 @@ class _Count:
         self._mot_lines = mot_lines
         self._first_frame: Pixels | None = None
         self._truncated = False
+        self.frames = 0
 
     def add(self, found: Detections, pixels: Pixels) -> None:
         if not self._counter.ground.has_had_texture:  # a clip may fade in
@@ -101,6 +105,7 @@ class _Count:
         self._counter.update(found, pixels)
         self._mot_lines.writelines(tables.mot_lines(found))
         self._truncated |= found.truncated
+        self.frames += 1
 
     def annotated(self, found: Detections, pixels: Pixels) -> Pixels:
         canvas = annotate(pixels, found[self._wanted[found.class_ids]].to_dict())
