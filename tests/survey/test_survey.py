@@ -105,6 +105,12 @@ def test_a_bad_photo_or_a_video_costs_nothing_else(survey, tmp_path):
     assert "cut.jpg" in err and "clip.mp4" in err and "2 files were not looked at" in err
 
 
+def test_an_earlier_report_among_the_photos_is_not_surveyed(survey, tmp_path):
+    finds = survey({"a.jpg": one_patch()}).finds
+    (tmp_path / "out").rename(tmp_path / "card/first search")
+    assert survey({}).finds == finds
+
+
 def test_an_interrupted_survey_resumes(survey, network, monkeypatch, tmp_path):
     whole = survey(flight()).finds
     states = sorted((tmp_path / "out/report_files").glob("*.state"))

@@ -23,7 +23,7 @@ from uavdet.survey.layout import lay_out
 from uavdet.survey.photos import Examined, Photo, examine
 from uavdet.survey.placed import PlacedPhoto
 from uavdet.survey.report import write_report
-from uavdet.survey.store import FILES, Store
+from uavdet.survey.store import FILES, Store, is_stored_file
 from uavdet.survey.workers import Runner, in_threads
 
 _CONF_SHARE = 0.4  # of the model's own threshold: people from above often score under it
@@ -57,11 +57,11 @@ def run(args: Namespace) -> int:
     listing = list_sources([args.folder], args.out / FILES)
     unread = [*listing.faults]
     unread += [(one.path, "a video: a survey reads only photos") for one in listing.sources if one.is_video]
-    sources = [source for source in listing.sources if not source.is_video]
+    sources = [source for source in listing.sources if not (source.is_video or is_stored_file(source.path))]
     for path, cause in unread:
         _note(f"error: {path}: {cause}")
     if not sources:
-        return 1
+        raise UavdetError(f"{args.folder} has no photo to survey")
     with open_detector(args) as detector, cluster.connect(args.ray) if args.ray else nullcontext():
         options = _options(args, detector)
         colours = not args.no_colours and _looks_for_people(options, detector)

@@ -59,6 +59,11 @@ class Store:
                 path.unlink()
 
 
+def is_stored_file(path: Path) -> bool:
+    """Whether a survey wrote it. An earlier report may lie among the photos."""
+    return path.parent.name == FILES and bool(_OWN_FILE.fullmatch(path.name))
+
+
 def _picture_names(key: str, photo: Photo) -> list[str]:
     crops = [f"{key}-{number}.jpg" for number, _ in enumerate(strips(len(photo.candidates)))]
     return [f"{key}.jpg", *crops] if crops else []
