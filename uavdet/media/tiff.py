@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, TiffImagePlugin
-from tifffile import COMPRESSION, EXTRASAMPLE, FILETYPE, PHOTOMETRIC, TiffFile, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, FILETYPE, PHOTOMETRIC, TiffFile, TiffFileError, TiffPage
 
 from uavdet.errors import ImageError, LimitError, UavdetError
 
@@ -30,7 +30,7 @@ def open_pages(stream: BinaryIO) -> Iterator[list[TiffPage]]:
             yield _pictures(file)
     except UavdetError:
         raise
-    except _FAILURES as error:
+    except (*_FAILURES, TiffFileError) as error:  # no ValueError in the tifffile that Python 3.10 gets
         raise ImageError(f"the TIFF file is cut off, damaged or unsupported: {error}") from error
 
 
