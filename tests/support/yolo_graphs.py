@@ -114,6 +114,8 @@ def export(layout, *, batch=1, dynamic=False, half=False, opset=17, **metadata):
     if half:
         from onnxruntime.transformers.float16 import convert_float_to_float16
 
+        for index, node in enumerate(model.graph.node):  # older converters name their Casts after the nodes
+            node.name = f"node{index}"
         model = convert_float_to_float16(model, keep_io_types=half == "inside")
     return model
 
