@@ -20,7 +20,7 @@ class Int8Plan(NamedTuple):
     rounded: list[str]  # the tensors of `levels` that every runtime rounds
 
     def to_json(self) -> bytes:
-        return json.dumps(self._asdict()).encode()
+        return json.dumps(self._asdict(), separators=(",", ":")).encode()
 
     @classmethod
     def from_json(cls, text: bytes) -> Int8Plan:
