@@ -25,7 +25,8 @@ def assert_one_model(name):
     assert np.abs(boxes - expected[0]).mean() < 0.1
     assert np.abs(scores - expected[1]).sum() < 0.02 * expected[1].sum()
     rounded = OnnxRuntimeNetwork(int8).run(images.numpy())[1]
-    assert 0 < np.abs(rounded - expected[1]).sum() < 0.3 * expected[1].sum()
+    # As logarithms, since a trained model scores noise near 0, where a plain sum rests on a few rows.
+    assert 0 < np.median(np.abs(np.log((rounded + 1e-9) / (expected[1] + 1e-9)))) < 0.5
 
 
 def test_bundling_writes_the_forms_of_one_model(tmp_path, monkeypatch):
