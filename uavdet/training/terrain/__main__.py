@@ -25,8 +25,7 @@ from uavdet.training.terrain.pasting import Cutout, cut_out, decoy, paste
 
 ROWS = 3  # of patches in a picture
 CUTOUTS_A_CLASS, CUTOUTS_AN_IMAGE = 500, 3
-OBJECT_SHARE = 0.3  # of patches
-DECOYS = 2  # on each patch
+OBJECT_SHARE, DECOY_SHARE = 0.5, 0.3  # of patches
 
 
 def parse_arguments() -> Namespace:
@@ -89,8 +88,8 @@ def _populate(
     ground = grid.reshape(-1, PATCH, PATCH, 3).copy()
     for row, column in np.ndindex(grid.shape[:2]):
         class_id, cutout = cutouts[int(rng.integers(len(cutouts)))]
-        for _ in range(DECOYS):
-            paste(decoy(rng.choice(ground), rng), grid[row, column], rng)
+        if rng.random() < DECOY_SHARE:
+            paste(decoy(cutout, rng.choice(ground)), grid[row, column], rng)
         if rng.random() < OBJECT_SHARE:
             left, top, width, height = paste(cutout, grid[row, column], rng)
             yield {"category_id": class_id, "bbox": [column * PATCH + left, row * PATCH + top, width, height]}

@@ -15,9 +15,7 @@ from uavdet.training.views import read_sample
 SIDES = (24, 120)  # of an object's longer side: smaller ones have no outline to find, and larger ones are slow to cut
 MARGIN = 6  # pixels around a box, from which GrabCut learns the ground's colours
 FILL = (0.3, 0.85)  # the share of its box that a well-cut object covers
-PASTED_SIDES = (10, 48)
-DECOY_SIDES = (16, 64)
-SHADOW_SHARE = 0.6
+PASTED_SIDES = (10, 56)
 
 
 class Cutout(NamedTuple):
@@ -57,23 +55,14 @@ def paste(cutout: Cutout, patch: Pixels, rng: np.random.Generator) -> tuple[int,
     layers = cv2.GaussianBlur(np.dstack([cutout.pixels * cutout.mask[..., None], cutout.mask]), (3, 3), 0.35 / scale)
     layers = cv2.warpAffine(layers, move, patch.shape[:2])
     colour, cover = layers[..., :3], layers[..., 3:]
-    if rng.random() < SHADOW_SHARE:
-        shift = rng.uniform(-0.3, 0.3, 2) * side * scale
-        patch[:] = patch * (1 - rng.uniform(0.3, 0.8) * np.roll(cover, shift.astype(int).tolist(), (0, 1)))
     light = (patch.mean() / max(cutout.ground, 1)) ** 0.5
     patch[:] = (patch * (1 - cover) + colour * light).clip(0, 255)
     left, top, width, height = cv2.boundingRect((cover > 0.2).astype(np.uint8))
     return left, top, width, height
 
 
-def decoy(patch: Pixels, rng: np.random.Generator) -> Cutout:
-    """A lump of other ground, like a rock or a stump. Without these, any lump on open ground would mean an object."""
-    side = int(rng.integers(*DECOY_SIDES)) + 2 * MARGIN
-    left, top = rng.integers(len(patch) // 4, 3 * len(patch) // 4 - side, 2)
-    pixels = patch[top : top + side, left : left + side].astype(np.float32)
-    pixels += rng.random() * (pixels.mean(2, keepdims=True) - pixels)
-    facing = np.sign(rng.normal(size=2) @ (np.mgrid[:side, :side].reshape(2, -1) - side * rng.uniform(0.3, 0.7)))
-    pixels *= rng.uniform(0.7, 1.4) + rng.uniform(0, 0.35) * facing.reshape(side, side, 1)  # a lit and a shaded face
-    mask = np.zeros((side, side), np.float32)
-    cv2.fillConvexPoly(mask, cv2.convexHull(rng.integers(MARGIN, side - MARGIN, (12, 2), np.int32)), (1,))
-    return Cutout(pixels.clip(0, 255).astype(np.uint8), mask, float(patch.mean()))
+def decoy(cutout: Cutout, ground: Pixels) -> Cutout:
+    """Other ground in an object's outline, so that a pasted edge alone does not mean an object."""
+    height, width = cutout.mask.shape
+    pixels = ground[:height, :width]
+    return Cutout(pixels, cutout.mask, float(pixels.mean()))
