@@ -1,4 +1,4 @@
-"""Prints the comparison as a Markdown table for each model."""
+"""Prints the comparison as a Markdown table."""
 
 import sys
 import tempfile
@@ -6,24 +6,29 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from benchmarks.compare.cases import Cases, Row
+from benchmarks.compare.contenders import INT8, RUNTIMES, Contenders
 from benchmarks.compare.inputs import make_inputs
 from benchmarks.compare.processes import ROOT, Arena, peers_python
 from uavdet import datasets
 from uavdet.cli import run_command
 
+MODELS = ("mobile-n", "fa-n", "yolo26n.yaml", f"yolo26n.yaml{INT8}")
 CASES = ("python", "small", "serving", "stills", "cli", "start", "accuracy")
 FORMATS = {"ms": ".1f", "s": ".2f", "images/s": ".0f", "MB": ".0f", "mAP50": ".3f", "objects": ".0f", "x": ".2f"}
 
 
-def cell(row: Row, name: str) -> str:
-    """A contender's figure and, for a peer, how many times better uavdet's is."""
-    if name not in row.figures:
-        return ""
-    figure, ours = row.figures[name], row.figures["uavdet"]
-    text = format(figure, FORMATS[row.unit])
-    if name == "uavdet" or row.unit in ("mAP50", "objects"):
-        return text
-    return f"{text} ({ours / figure if row.unit == 'images/s' else figure / ours:.1f}x)"
+def cells(row: Row, names: list[str]) -> list[str]:
+    """Each contender's figure, and then how many times better uavdet's is than the best peer's."""
+    figures = [format(row.figures[name], FORMATS[row.unit]) if name in row.figures else "" for name in names]
+    ours = row.figures["uavdet"]
+    peers = [figure for name, figure in row.figures.items() if name != "uavdet"]
+    if not peers or row.unit in ("mAP50", "objects"):
+        return [*figures, ""]
+    return [*figures, f"{ours / max(peers) if row.unit == 'images/s' else min(peers) / ours:.2f}x"]
+
+
+def print_line(*parts: str) -> None:
+    print(f"| {' | '.join(parts)} |", flush=True)
 
 
 def main() -> int:
@@ -31,20 +36,28 @@ def main() -> int:
     default = ROOT.parent / "shared/data/visdrone-val"
     parser.add_argument("dataset", type=Path, nargs="?", default=default, help="VisDrone's validation frames")
     parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
-    parser.add_argument("--models", nargs="+", default=["fa-n", "hybrid-n"], help="bundled names or checkpoints")
+    models = f"bundled names, checkpoints, or Ultralytics' NAME.pt or (untrained) NAME.yaml, which may end in {INT8}"
+    parser.add_argument("--models", nargs="+", default=MODELS, help=models)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--runtimes", nargs="+", choices=RUNTIMES, default=list(RUNTIMES), help="the peer's, on a CPU")
     parser.add_argument("--peers-python", type=Path, help="default: made in .venv-peers")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the peer's exports here, to use them again")
     args = parser.parse_args()
     dataset = datasets.load(args.dataset.resolve())
-    with tempfile.TemporaryDirectory() as folder:
-        arena = Arena(args.device, Path(folder), args.peers_python or peers_python())
+    runtimes = args.runtimes if args.device == "cpu" else ["PyTorch"]
+    names = ["uavdet", *runtimes]
+    with tempfile.TemporaryDirectory() as scratch:
+        arena = Arena(args.device, (args.keep or Path(scratch)).resolve(), args.peers_python or peers_python())
         inputs = make_inputs(dataset, arena.folder)
-        for model in (str(Path(model).resolve()) if Path(model).is_file() else model for model in args.models):
-            names = [contender.name for contender in arena.contenders(model, 384)]
-            print(f"\n| {Path(model).stem} | | {' | '.join(names)} |\n|---|---|{'---|' * len(names)}", flush=True)
+        print_line("", "", *names, "Lead over the best")
+        print_line(*["---"] * (len(names) + 3))
+        for name in args.models:
+            model = str(Path(name).absolute()) if Path(name.removesuffix(INT8)).is_file() else name
+            cases = Cases(arena, inputs, dataset, Contenders(arena, model, runtimes, inputs.full_hd[0].parent))
+            print_line(f"**{Path(name).name}**", *[""] * (len(names) + 2))
             for case in args.cases:
-                for row in getattr(Cases(arena, inputs, dataset, model), case)():
-                    print(f"| {row.case} | {row.unit} | {' | '.join(cell(row, name) for name in names)} |", flush=True)
+                for row in getattr(cases, case)():
+                    print_line(row.case, row.unit, *cells(row, names))
     return 0
 
 

@@ -1,5 +1,6 @@
 """The measurements. Each yields rows: a figure for uavdet, and the same figure for each peer."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.compare import clients
+from benchmarks.compare.contenders import FULL_HD, SMALL, STILL, Contenders
 from benchmarks.compare.inputs import CLIP_FRAMES, Inputs
 from benchmarks.compare.processes import Arena, Contender, Worker
 from benchmarks.compare.worker import yolo_settings
@@ -20,6 +22,7 @@ from uavdet import Detections, Options, evaluation
 from uavdet.backends.model_source import ModelSource
 from uavdet.client import stream_video
 from uavdet.datasets import Dataset
+from uavdet.geometry import Size
 
 ROUNDS = 3
 SETTLE_S = 0.2  # idle thread pools spin for a while, and would slow the next contender
@@ -33,10 +36,10 @@ class Row(NamedTuple):
     figures: dict[str, float]  # by contender
 
 
-def _medians(timers: Mapping[str, Timer], paths: Sequence[Path]) -> dict[str, float]:
+def _medians(timers: Mapping[str, Timer], paths: Sequence[Path], rounds: int = ROUNDS) -> dict[str, float]:
     """Contenders take turns, so that a slow spell of the machine hits all alike. Each turn's first call warms up."""
     times: dict[str, list[float]] = {name: [] for name in timers}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, timer in timers.items():
             time.sleep(SETTLE_S)
             times[name] += timer([paths[0], *paths])[1:]
@@ -48,10 +51,10 @@ class Cases:
     arena: Arena
     inputs: Inputs
     dataset: Dataset
-    model: str
+    contenders: Contenders
 
-    def _workers(self, stack: ExitStack, height: int, kind: str = "ultralytics") -> dict[str, Worker]:
-        contenders = self.arena.contenders(self.model, height, kind)
+    def _workers(self, stack: ExitStack, picture: Size) -> dict[str, Worker]:
+        contenders = self.contenders.on(picture)
         workers = {contender.name: stack.enter_context(self.arena.worker(contender)) for contender in contenders}
         for worker in workers.values():
             worker.detect(self.inputs.full_hd[:1])
@@ -59,29 +62,31 @@ class Cases:
 
     def python(self) -> Iterator[Row]:
         with ExitStack() as stack:
-            workers = self._workers(stack, 384)
+            workers = self._workers(stack, FULL_HD)
             timers = {name: worker.times for name, worker in workers.items()}
             results = {name: worker.detect(self.inputs.full_hd * 2) for name, worker in workers.items()}
-            print("uavdet runs", results["uavdet"][0]["setup"], flush=True)
+            print("uavdet runs", results["uavdet"][0]["setup"], file=sys.stderr)
             whole = _medians(timers, self.inputs.full_hd * 2)
             yield Row("Python, 1080p", "ms", whole)
-            yield Row("Python, 1080p, with the peer's network time left out", "ms", whole | _beside_network(results))
+            yield Row("Of that, the network (ours with NMS)", "ms", _network_times(results))
             yield Row("Python, 1080p, empty scene", "ms", _medians(timers, self.inputs.empty * 3))
             yield Row("Python, 1080p, crowded scene", "ms", _medians(timers, self.inputs.crowded * 3))
-            rates = {name: 1e3 * CLIP_FRAMES / one.times([self.inputs.clip])[0] for name, one in workers.items()}
+            rates = {name: 1e3 * CLIP_FRAMES / ms for name, ms in _medians(timers, [self.inputs.clip], 1).items()}
             yield Row("Python, 1080p H.264 file", "images/s", rates)
 
     def small(self) -> Iterator[Row]:
         with ExitStack() as stack:
-            timers = {name: worker.times for name, worker in self._workers(stack, 512).items()}
+            timers = {name: worker.times for name, worker in self._workers(stack, SMALL).items()}
             yield Row("Python, 640 x 512", "ms", _medians(timers, self.inputs.thermal_size))
 
     def accuracy(self) -> Iterator[Row]:
+        if self.contenders.imported:  # its classes are not the data set's
+            return
         with ExitStack() as stack:
-            yield Row("mAP50", "mAP50", {name: self._map50(one) for name, one in self._workers(stack, 384).items()})
+            yield Row("mAP50", "mAP50", {name: self._map50(one) for name, one in self._workers(stack, FULL_HD).items()})
 
     def _map50(self, worker: Worker) -> float:
-        samples, classes = self.dataset.samples, ModelSource(self.model).manifest.classes
+        samples, classes = self.dataset.samples, ModelSource(self.contenders.ours).manifest.classes
         keep = slice(evaluation.OPTIONS.max_detections)
         results = [
             Detections(
@@ -99,16 +104,14 @@ class Cases:
 
     def stills(self) -> Iterator[Row]:
         with ExitStack() as stack:
-            workers = self._workers(stack, 640, "sahi")
+            workers = self._workers(stack, STILL)
             timers = {name: worker.times for name, worker in workers.items()}
             yield Row("12-megapixel still, against SAHI", "ms", _medians(timers, self.inputs.stills))
             counts = {name: len(one.detect(self.inputs.stills[:1])[0]["scores"]) for name, one in workers.items()}
             yield Row("Objects found in that still", "objects", counts)
 
     def start(self) -> Iterator[Row]:
-        starts = {
-            one.name: [self._first_result(one) for _ in range(2)] for one in self.arena.contenders(self.model, 384)
-        }
+        starts = {one.name: [self._first_result(one) for _ in range(2)] for one in self.contenders.on(FULL_HD)}
         yield Row("Time to first result", "s", {name: min(runs)[0] for name, runs in starts.items()})
         yield Row("Peak host memory", "MB", {name: runs[-1][1] for name, runs in starts.items()})
 
@@ -121,29 +124,28 @@ class Cases:
             return seconds, peak_megabytes(worker.process.pid)
 
     def cli(self) -> Iterator[Row]:
-        _, *peers = self.arena.contenders(self.model, 384)
+        _, *peers = self.contenders.on(FULL_HD)
         settings = [f"{key}={value}" for key, value in yolo_settings(self.arena.device).items()]
         yolo = partial(
             self.arena.run, True, "benchmarks.compare.yolo_cli", "detect", "predict", "save=False", *settings
         )
         for case, source in (("CLI, one 1080p image", self.inputs.full_hd[0]), ("CLI, 96 of them", self.inputs.folder)):
-            ours = self.arena.run(False, "uavdet", "detect", source, "--model", self.model, "--json")
+            ours = self.arena.run(False, "uavdet", "detect", source, "--model", self.contenders.ours, "--json")
             theirs = {peer.name: yolo(f"model={peer.model}", f"source={source}") for peer in peers}
             yield Row(case, "s", {"uavdet": ours, **theirs})
 
     def serving(self) -> Iterator[Row]:
         frames = self.inputs.full_hd
         with ExitStack() as stack:
-            contenders = self.arena.contenders(self.model, 384)
+            contenders = self.contenders.on(FULL_HD)
             servers = {one.name: stack.enter_context(self.arena.server(one, frames[0])) for one in contenders}
-            workers, port = self._workers(stack, 384), servers["uavdet"].port
+            workers, port = self._workers(stack, FULL_HD), servers["uavdet"].port
             timers: dict[str, Timer] = {f"python {name}": worker.times for name, worker in workers.items()}
             timers |= {name: server.post for name, server in servers.items()}
             timers["socket"] = partial(clients.send_images, port)
             ms = _medians(timers, frames * 2)
             python = {name: ms[f"python {name}"] for name in workers}
             served = {name: ms[name] for name in servers}
-            yield Row("REST, 1080p, against the peer's Python call", "ms", python | {"uavdet": ms["uavdet"]})
             yield Row("REST, 1080p, against LitServe", "ms", served)
             yield Row("WebSocket, 1080p, against LitServe's REST", "ms", served | {"uavdet": ms["socket"]})
             yield Row("REST over our own Python call", "x", {"uavdet": ms["uavdet"] / python["uavdet"]})
@@ -155,11 +157,10 @@ class Cases:
             yield Row("WebSocket, 1080p H.264", "images/s", {"uavdet": answered / (time.perf_counter() - began)})
 
 
-def _beside_network(results: Mapping[str, list[dict[str, Any]]]) -> dict[str, float]:
+def _network_times(results: Mapping[str, list[dict[str, Any]]]) -> dict[str, float]:
     return {
-        name: median(result["ms"] - result["stages_ms"]["inference"] for result in runs)
+        name: median(result["stages_ms"]["detect" if name == "uavdet" else "inference"] for result in runs)
         for name, runs in results.items()
-        if name != "uavdet"
     }
 
 

@@ -31,7 +31,7 @@ def make_inputs(dataset: Dataset, folder: Path) -> Inputs:
     spread = by_crowd[:: max(len(by_crowd) // FRAMES_PER_KIND, 1)][:FRAMES_PER_KIND]
 
     def save(kind: str, pictures: list[np.ndarray]) -> list[Path]:
-        (folder / kind).mkdir(exist_ok=True)
+        (folder / kind).mkdir(parents=True, exist_ok=True)
         paths = [folder / kind / f"{index:03}.jpg" for index in range(len(pictures))]
         for path, picture in zip(paths, pictures, strict=True):
             cv2.imwrite(str(path), picture, [cv2.IMWRITE_JPEG_QUALITY, 90])

@@ -1,6 +1,6 @@
 """Ultralytics behind LitServe, batched where batching helps. Runs in the peers' environment.
 
-usage: litserve_app.py MODEL DEVICE PORT
+usage: litserve_app.py MODEL DEVICE CONF PORT
 """
 
 import sys
@@ -16,9 +16,9 @@ from benchmarks.compare.worker import yolo_settings
 
 
 class DetectApi(litserve.LitAPI):
-    def __init__(self, model: str, device: str) -> None:
+    def __init__(self, model: str, device: str, conf: float) -> None:
         super().__init__(**({"max_batch_size": 8, "batch_timeout": 0.002} if device == "gpu" else {}))
-        self.model, self.settings = model, yolo_settings(device)
+        self.model, self.settings = model, yolo_settings(device) | {"conf": conf}
 
     def setup(self, device: str) -> None:
         self.yolo = YOLO(self.model, task="detect")
@@ -30,7 +30,7 @@ class DetectApi(litserve.LitAPI):
         return images
 
     def predict(self, images: Any) -> Any:
-        results = self.yolo.predict(images, conf=0.25, **self.settings)
+        results = self.yolo.predict(images, **self.settings)
         return results if isinstance(images, list) else results[0]
 
     def encode_response(self, result: Any) -> dict[str, Any]:
@@ -39,8 +39,8 @@ class DetectApi(litserve.LitAPI):
 
 
 if __name__ == "__main__":
-    model, device, port = sys.argv[1:]
+    model, device, conf, port = sys.argv[1:]
     server = litserve.LitServer(
-        DetectApi(model, device), accelerator=device.replace("gpu", "cuda"), devices=1, timeout=False
+        DetectApi(model, device, float(conf)), accelerator=device.replace("gpu", "cuda"), devices=1, timeout=False
     )
     server.run("127.0.0.1", port, log_level="warning", generate_client_file=False)

@@ -14,16 +14,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.compare import clients
+from uavdet.geometry import Size
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
-HEIGHTS = (384, 512, 640)  # of the 640-wide inputs that the peers' fixed-shape files are exported for
 
 
 class Contender(NamedTuple):
     name: str
     kind: str  # for worker.py
     model: str
+    conf: float
+    tile: Size  # for SAHI
 
 
 def peers_python() -> Path:
@@ -46,7 +48,7 @@ class Arena:
 
     @property
     def environment(self) -> dict[str, str]:
-        offline = {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "ORT_DISABLE_TELEMETRY": "1"}
+        offline = {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "ORT_DISABLE_TELEMETRY": "1", "NNCF_CI": "1"}
         paths = {
             "YOLO_CONFIG_DIR": str(self.folder),
             "PYTHONPATH": os.pathsep.join([str(ROOT), os.getenv("PYTHONPATH", "")]),
@@ -69,26 +71,14 @@ class Arena:
     def failure(self, name: str) -> RuntimeError:
         return RuntimeError(f"{name} failed:\n{(self.folder / 'log.txt').read_text()[-3000:]}")
 
-    def contenders(self, model: str, height: int, kind: str = "ultralytics") -> list[Contender]:
-        """uavdet, and then the peer on each of its runtimes."""
-        stem = Path(model).stem
-        if not (self.folder / f"{stem}.pt").exists():
-            heights = HEIGHTS if self.device == "cpu" else ()
-            self.run(True, "benchmarks.compare.peer_models", model, self.folder / stem, *heights)
-        files = {"PyTorch": f"{stem}.pt"}
-        if self.device == "cpu":
-            files |= {"ONNX Runtime": f"{stem}-{height}.onnx", "OpenVINO": f"{stem}-{height}_openvino_model"}
-        peers = [Contender(name, kind, str(self.folder / file)) for name, file in files.items()]
-        return [Contender("uavdet", "uavdet", model), *peers]
-
     @contextmanager
     def worker(self, contender: Contender) -> Iterator["Worker"]:
-        arguments = (contender.kind, contender.model, self.device)
+        arguments = (contender.kind, contender.model, self.device, *contender.tile)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with _ended(
             self.start(contender.kind != "uavdet", "benchmarks.compare.worker", *arguments, **pipes)
         ) as process:
-            yield Worker(self, process)
+            yield Worker(self, process, contender.conf)
 
     @contextmanager
     def server(self, contender: Contender, probe: Path) -> Iterator["Server"]:
@@ -98,7 +88,8 @@ class Arena:
             process = self.start(False, "uavdet_server", "--model", contender.model, "--port", port)
             server = Server(port, "/v1/detect", multipart=False)
         else:
-            process = self.start(True, "benchmarks.compare.litserve_app", contender.model, self.device, port)
+            arguments = (contender.model, self.device, contender.conf, port)
+            process = self.start(True, "benchmarks.compare.litserve_app", *arguments)
             server = Server(port, "/predict", multipart=True)
         with _ended(process):
             while process.poll() is None:
@@ -115,9 +106,11 @@ class Arena:
 class Worker:
     arena: Arena
     process: "subprocess.Popen[str]"
+    conf: float
 
-    def detect(self, paths: Sequence[Path], conf: float = 0.25) -> list[dict[str, Any]]:
-        print(json.dumps({"paths": list(map(str, paths)), "conf": conf}), file=self.process.stdin, flush=True)
+    def detect(self, paths: Sequence[Path], conf: float | None = None) -> list[dict[str, Any]]:
+        request = {"paths": list(map(str, paths)), "conf": conf or self.conf}
+        print(json.dumps(request), file=self.process.stdin, flush=True)
         reply = self.process.stdout.readline()
         if not reply:
             raise self.arena.failure("a worker")

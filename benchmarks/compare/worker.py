@@ -1,6 +1,6 @@
 """One contender's Python interface in a process of its own: a JSON request a line in, a JSON reply a line out.
 
-usage: worker.py uavdet|ultralytics|sahi MODEL DEVICE
+usage: worker.py uavdet|ultralytics|sahi MODEL DEVICE TILE_WIDTH TILE_HEIGHT
 """
 
 import json
@@ -8,9 +8,11 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 IOU, MAX_DETECTIONS = 0.6, 3000
+OVERLAP = 1 / 8  # of tiles, as in uavdet
 
 Detect = Callable[..., dict[str, Any]]
 
@@ -20,8 +22,7 @@ def _rows(boxes: Any, scores: Any, class_ids: Any) -> dict[str, Any]:
 
 
 def open_uavdet(model: str, device: str) -> Detect:
-    from uavdet import Detector, Options
-    from uavdet.media.video import read_frames
+    from uavdet import Detector
 
     detector = Detector(model)
     if (detector.device == "CPU") != (device == "cpu"):
@@ -29,8 +30,7 @@ def open_uavdet(model: str, device: str) -> Detect:
 
     def detect(path: str, conf: float) -> dict[str, Any]:
         if path.endswith(".mp4"):
-            frames = (frame.pixels for frame in read_frames(path))
-            return {"frames": sum(1 for _ in detector.stream(frames, Options(conf=conf, tile="off")))}
+            return {"frames": sum(1 for _ in detector.video(path, conf=conf))}
         found = detector(path, conf=conf)
         setup = f"{detector.backend} {detector.precision} on {detector.device}"
         return _rows(found.boxes, found.scores, found.class_ids) | {"stages_ms": found.timing_ms, "setup": setup}
@@ -59,7 +59,7 @@ def open_ultralytics(model: str, device: str) -> Detect:
     return detect
 
 
-def open_sahi(model: str, device: str) -> Detect:
+def open_sahi(model: str, device: str, width: int, height: int) -> Detect:
     from sahi import AutoDetectionModel
     from sahi.predict import get_sliced_prediction
 
@@ -71,18 +71,19 @@ def open_sahi(model: str, device: str) -> Detect:
 
     def detect(path: str, conf: float) -> dict[str, Any]:
         detector.confidence_threshold = conf
-        # uavdet's tiles for 4000 x 3000 pixels: twelve of 1280, and the whole image
-        found = get_sliced_prediction(path, detector, 1280, 1280, verbose=0, batch_size=batch).object_prediction_list
+        sliced = get_sliced_prediction(path, detector, height, width, OVERLAP, OVERLAP, verbose=0, batch_size=batch)
+        found = sliced.object_prediction_list
         boxes = [one.bbox.to_xyxy() for one in found]
         return _rows(boxes, [one.score.value for one in found], [one.category.id for one in found])
 
     return detect
 
 
-def main(kind: str, model: str, device: str) -> None:
+def main(kind: str, model: str, device: str, width: str, height: str) -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # the peers print
-    detect = {"uavdet": open_uavdet, "ultralytics": open_ultralytics, "sahi": open_sahi}[kind](model, device)
+    tiled = partial(open_sahi, width=int(width), height=int(height))
+    detect = {"uavdet": open_uavdet, "ultralytics": open_ultralytics, "sahi": tiled}[kind](model, device)
     for line in sys.stdin:
         request, results = json.loads(line), []
         for path in request["paths"]:
