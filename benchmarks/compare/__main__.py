@@ -12,7 +12,7 @@ from benchmarks.compare.processes import ROOT, Arena, peers_python
 from uavdet import datasets
 from uavdet.cli import run_command
 
-MODELS = ("mobile-n", "fa-n", "yolo26n.yaml", f"yolo26n.yaml{INT8}")
+MODELS = ("mobile-n", "fa-n")
 CASES = ("python", "small", "serving", "stills", "cli", "start", "accuracy")
 FORMATS = {"ms": ".1f", "s": ".2f", "images/s": ".0f", "MB": ".0f", "mAP50": ".3f", "objects": ".0f", "x": ".2f"}
 
@@ -36,7 +36,7 @@ def main() -> int:
     default = ROOT.parent / "shared/data/visdrone-val"
     parser.add_argument("dataset", type=Path, nargs="?", default=default, help="VisDrone's validation frames")
     parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
-    models = f"bundled names, checkpoints, or Ultralytics' NAME.pt or (untrained) NAME.yaml, which may end in {INT8}"
+    models = f"bundled names, checkpoints, or Ultralytics' NAME.pt; NAME.pt{INT8} has uavdet quantise it"
     parser.add_argument("--models", nargs="+", default=MODELS, help=models)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--runtimes", nargs="+", choices=RUNTIMES, default=list(RUNTIMES), help="the peer's, on a CPU")

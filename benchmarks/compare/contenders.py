@@ -1,10 +1,10 @@
 """One model as uavdet runs it, and as the peer does on each of its runtimes."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from benchmarks.compare.processes import Arena, Contender
-from uavdet.artifacts.manifest import Manifest
 from uavdet.backends.model_source import ModelSource
 from uavdet.geometry import Size
 from uavdet.pipeline import tiling
@@ -24,14 +24,17 @@ class Contenders:
         source = model.removesuffix(INT8)
         self._runtimes = runtimes
         self._stem = arena.folder / Path(source).stem
-        self.imported = source.endswith((".pt", ".yaml"))
-        self._manifest = _yolo_manifest() if self.imported else ModelSource(source).manifest
-        if not Path(f"{self._stem}.pt").exists():
-            canvases = {self._view(size).placement.canvas for size in (FULL_HD, SMALL, STILL) if arena.device == "cpu"}
-            arena.run(True, "benchmarks.compare.peer_models", source, self._stem, calibration, *canvases)
+        self.imported = source.endswith(".pt")
         self.ours = f"{self._stem}.onnx" if self.imported else source
+        export = partial(arena.run, True, "benchmarks.compare.peer_models", source, self._stem, calibration)
+        is_new = not Path(f"{self._stem}.pt").exists()
+        if is_new and self.imported:
+            export()
+        self._manifest = ModelSource(self.ours).manifest
+        if is_new:
+            export(*{self._view(size).placement.canvas for size in (FULL_HD, SMALL, STILL) if arena.device == "cpu"})
         if model.endswith(INT8):
-            flags = ["--precision", "int8", "--calibration", calibration, "--min-agreement", 0, "--target", "onnx"]
+            flags = ["--precision", "int8", "--calibration", calibration, "--target", "onnx"]
             arena.run(False, "uavdet_export", self.ours, *flags, "--out", arena.folder / "int8")
             self.ours = str(arena.folder / "int8" / f"{self._stem.name}.int8.onnx")
 
@@ -45,8 +48,3 @@ class Contenders:
 
     def _view(self, picture: Size) -> tiling.View:
         return tiling.plan(picture, "auto", self._manifest.framing(), self._manifest.min_scale)[-1]
-
-
-def _yolo_manifest() -> Manifest:
-    """The defaults are those that an export of any shape gets."""
-    return Manifest(name="yolo", classes=("any",), architecture={})

@@ -56,19 +56,11 @@ def _export_ours(model: str, prefix: str, canvases: list[tuple[int, int]]) -> No
         onnx.save(graph, file)
 
 
-def _export_theirs(model: str, prefix: str, canvases: list[tuple[int, int]], photos: list[Path]) -> None:
+def _export_theirs(model: str, prefix: str, canvases: list[tuple[int, int]]) -> None:
     """PREFIX.onnx, of any shape, is for uavdet."""
     from ultralytics import YOLO
 
-    torch.manual_seed(0)
-    yolo = YOLO(model)
-    if model.endswith(".yaml"):  # untrained: give BatchNorm real statistics, or every map would fade to nothing
-        for layer in yolo.model.modules():
-            if isinstance(layer, nn.BatchNorm2d):
-                layer.momentum = 1
-        with torch.no_grad():
-            yolo.model.train()(torch.cat([_tensor(photo, 640, 384) for photo in photos]))
-    yolo.save(f"{prefix}.pt")
+    shutil.copy(model, f"{prefix}.pt")
     for width, height in canvases:
         exported = YOLO(f"{prefix}.pt").export(format="onnx", imgsz=(height, width), simplify=False)
         shutil.move(exported, f"{prefix}-{width}x{height}.onnx")
@@ -110,8 +102,8 @@ def _box_decoding(model: Any) -> list[str]:
 def export(model: str, prefix: str, calibration: str, *shapes: str) -> None:
     canvases = [(int(width), int(height)) for width, height in (shape.split("x") for shape in shapes)]
     photos = sorted(Path(calibration).iterdir())
-    if model.endswith((".pt", ".yaml")):
-        _export_theirs(model, prefix, canvases, photos)
+    if model.endswith(".pt"):
+        _export_theirs(model, prefix, canvases)
     else:
         _export_ours(model, prefix, canvases)
     for width, height in canvases:

@@ -51,7 +51,7 @@ class Arena:
         offline = {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "ORT_DISABLE_TELEMETRY": "1", "NNCF_CI": "1"}
         paths = {
             "YOLO_CONFIG_DIR": str(self.folder),
-            "PYTHONPATH": os.pathsep.join([str(ROOT), os.getenv("PYTHONPATH", "")]),
+            "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "engines"), os.getenv("PYTHONPATH", "")]),
         }
         return {**os.environ, **offline, **paths} | ({"CUDA_VISIBLE_DEVICES": ""} if self.device == "cpu" else {})
 
