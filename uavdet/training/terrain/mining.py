@@ -12,13 +12,18 @@ from uavdet.media.images import Pixels
 from uavdet.training.views import read_sample
 
 PATCH = 192  # pixels a side
-SCALES = (0.4, 1.2)  # the range in which each picture is looked at
+SCALES = (0.3, 1.2)  # the range in which each picture is looked at
 LEAST_SCORE = 0.02
-MOST_A_LOOK = 16  # so that one confusing picture cannot fill the set
+SWAPPED_SHARE = 0.3  # of looks, whose colour channels change places
+MOST_A_LOOK = 24  # so that one confusing picture cannot fill the set
+PLAIN_A_LOOK = 6  # patches from anywhere, as lumps and people stand out on plain ground
 
 
 def mine(detector: Detector, sample: Sample, rng: np.random.Generator) -> Iterator[tuple[float, Pixels]]:
-    """Scores and patches of the false alarms in one look at `sample`. Its labelled boxes are real, and left out."""
+    """Scores and patches from one look at `sample`: plain ground, which scores 0, and then its false alarms.
+
+    Its labelled boxes are real, and left out.
+    """
     scale = max(float(np.exp(rng.uniform(*np.log(SCALES)))), PATCH / min(sample.width, sample.height))
     resized = cv2.resize(read_sample(sample), None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     pixels = _recoloured(np.asarray(resized, np.uint8), rng)
@@ -26,8 +31,10 @@ def mine(detector: Detector, sample: Sample, rng: np.random.Generator) -> Iterat
     real = np.concatenate([sample.boxes, sample.ignored]) * scale
     last_corner = np.array(pixels.shape[1::-1]) - PATCH
     taken = np.zeros((0, 4), np.float32)
-    for box, score in zip(found.boxes, found.scores.tolist(), strict=True):
-        corner = (box[:2] + box[2:]) / 2 - PATCH * rng.uniform(0.3, 0.7, 2)
+    plain = [(centre, 0.0) for centre in rng.uniform(0, pixels.shape[1::-1], (PLAIN_A_LOOK, 2))]
+    alarms = zip((found.boxes[:, :2] + found.boxes[:, 2:]) / 2, found.scores.tolist(), strict=True)
+    for centre, score in [*plain, *alarms]:
+        corner = centre - PATCH * rng.uniform(0.3, 0.7, 2)
         left, top = corner.clip(0, last_corner).astype(int)
         patch = np.array([[left, top, left + PATCH, top + PATCH]], np.float32)
         if iou(patch, real).any() or (iou(patch, taken) > 0.25).any():
@@ -46,9 +53,11 @@ def _padded(pixels: Pixels, side: int) -> Pixels:
 def _recoloured(pixels: Pixels, rng: np.random.Generator) -> Pixels:
     """Another season, light and camera, as there are few sites."""
     mean = max(float(pixels[::8, ::8].mean()), 1)
-    saturation = rng.uniform(0.7, 1.8)
-    contrast = rng.uniform(0.9, 1.9)
+    saturation = rng.uniform(0.3, 1.8)
+    contrast = rng.uniform(0.8, 2.2)
     mixing = saturation * np.eye(3) + (1 - saturation) / 3
+    if rng.random() < SWAPPED_SHARE:
+        mixing = rng.permutation(mixing)
     tint = rng.uniform(0.85, 1.15, (3, 1))
     offset = np.full(3, rng.uniform(80, 140) - contrast * mean)
     return np.asarray(cv2.transform(pixels, tint * np.column_stack([contrast * mixing, offset])), np.uint8)

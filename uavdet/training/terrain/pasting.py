@@ -1,7 +1,7 @@
 """Cuts labelled objects out of their pictures, and pastes them onto others."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -15,7 +15,8 @@ from uavdet.training.views import read_sample
 SIDES = (24, 120)  # of an object's longer side: smaller ones have no outline to find, and larger ones are slow to cut
 MARGIN = 6  # pixels around a box, from which GrabCut learns the ground's colours
 FILL = (0.3, 0.85)  # the share of its box that a well-cut object covers
-PASTED_SIDES = (10, 56)
+PASTED_SIDES = (10, 72)
+SHADOW_SHARE = 0.7
 
 
 class Cutout(NamedTuple):
@@ -51,18 +52,20 @@ def paste(cutout: Cutout, patch: Pixels, rng: np.random.Generator) -> tuple[int,
     scale = float(np.clip(side * rng.uniform(0.45, 1.1), *PASTED_SIDES)) / side
     angle = rng.uniform(0, 360) if rng.random() < 0.6 else 0
     move = cv2.getRotationMatrix2D((width / 2, height / 2), angle, scale)
-    move[:, 2] += len(patch) * rng.uniform(0.2, 0.8, 2) - [width / 2, height / 2]
+    move[:, 2] += len(patch) * rng.uniform(0.15, 0.85, 2) - [width / 2, height / 2]
     layers = cv2.GaussianBlur(np.dstack([cutout.pixels * cutout.mask[..., None], cutout.mask]), (3, 3), 0.35 / scale)
     layers = cv2.warpAffine(layers, move, patch.shape[:2])
     colour, cover = layers[..., :3], layers[..., 3:]
+    if rng.random() < SHADOW_SHARE:
+        _cast_shadow(cover, patch, side * scale, rng)
     light = (patch.mean() / max(cutout.ground, 1)) ** 0.5
     patch[:] = (patch * (1 - cover) + colour * light).clip(0, 255)
     left, top, width, height = cv2.boundingRect((cover > 0.2).astype(np.uint8))
     return left, top, width, height
 
 
-def decoy(cutout: Cutout, ground: Pixels) -> Cutout:
-    """Other ground in an object's outline, so that a pasted edge alone does not mean an object."""
-    height, width = cutout.mask.shape
-    pixels = ground[:height, :width]
-    return Cutout(pixels, cutout.mask, float(pixels.mean()))
+def _cast_shadow(cover: NDArray[Any], patch: Pixels, side: float, rng: np.random.Generator) -> None:
+    reach = rng.normal(0, 0.17 * side, 2)
+    moves = [np.column_stack([np.eye(2), share * reach]) for share in (1 / 3, 2 / 3, 1)]
+    shadow = np.max([cv2.warpAffine(cover, move, patch.shape[:2]) for move in moves], 0)
+    patch[:] = patch * (1 - rng.uniform(0.3, 0.85) * shadow[..., None])
