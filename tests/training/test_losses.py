@@ -85,3 +85,13 @@ def test_complete_iou_matches_torchvision():
     torch.manual_seed(0)
     a, b = (torch.cat([corner, corner + 1 + 40 * torch.rand(50, 2)], 1) for corner in 40 * torch.rand(2, 50, 2))
     torch.testing.assert_close(complete_iou(a[:, None], b), complete_box_iou(a, b), atol=1e-3, rtol=0)
+
+
+def test_a_long_box_goes_to_a_level_that_can_span_it():
+    head = DenseHead([16] * 3, (8, 16, 32), 1)
+    points = head.anchor_points(640, 640)
+    sides = torch.zeros(1, len(points), 64)
+    sides[0, points[:, 2] == 32, ::16] = 9  # the coarsest level starts with the worst boxes
+    bar = Targets.of(torch.tensor([[0, 0, 20, 280, 620, 340.0]]))
+    rows, weight = head.loss(640, CPU).assign(sides, torch.zeros(1, len(points), 1), bar)
+    assert set(points[rows[weight > 0], 2].tolist()) == {32}

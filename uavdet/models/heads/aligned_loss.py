@@ -38,8 +38,12 @@ class AlignedLoss:
         anchors, exist = nearby_cells(targets.boxes, self._strides, self._crop, WINDOW)
         first, second = targets.boxes[:, None, :2], targets.boxes[:, None, 2:]
         reach = ((second - first) / 2).clamp(min=0.75 * self._strides[0])  # or a tiny box would hold no anchor
-        inside = ((self._points[anchors][..., :2] - (first + second) / 2).abs() < reach).all(-1)
-        return anchors, exist & inside & targets.real[:, None]
+        points = self._points[anchors]
+        strides = points[..., 2:]
+        offsets = (points[..., :2] - (first + second) / 2).abs()
+        # A level that cannot reach a box's ends would still fit it best at first, and so keep it for good.
+        spans = (offsets + reach <= (BINS - 1) * strides) | (strides == self._strides[-1])
+        return anchors, exist & ((offsets < reach) & spans).all(-1) & targets.real[:, None]
 
     def terms(
         self, sides: Tensor, logits: Tensor, targets: Targets, ignored: Tensor, rows: Tensor, weight: Tensor
