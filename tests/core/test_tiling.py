@@ -122,6 +122,14 @@ def test_two_tiles_that_name_one_object_differently_give_one_box():
     assert merge(TWO_TILES, parts).class_ids.tolist() == [2]
 
 
+def test_a_box_that_takes_its_partners_class_is_no_double():
+    car, van = ((850, 100, 950, 200), 0, 0.5), ((872, 100, 972, 200), 1, 0.4)
+    seen_as_van = ((836, 100, 936, 200), 1, 0.9)
+    merged = merge(TWO_TILES, [found_at(seen_as_van), found_at(car, van), found_at()])
+    assert merged.class_ids.tolist() == [1, 1]
+    assert merging.without_doubles(merged, TWO_TILES[1:], 0.6).scores == pytest.approx([0.9])
+
+
 def test_a_weak_box_of_a_tile_does_not_hide_a_confident_one():
     parts = [found_at(((100, 100, 200, 160), 0, 0.8)), found_at(((101, 100, 200, 161), 1, 0.16)), found_at()]
     found = merge(TWO_TILES, parts)

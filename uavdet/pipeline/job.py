@@ -46,7 +46,7 @@ class Job:
             raise RuntimeError(f"{self.remaining} passes have yet to run")
         began = time.perf_counter()
         parts = [_in_image(found, view) for found, view in zip(self.found, self.views, strict=True)]
-        found = merging.merge(self.views, parts)
+        found = merging.without_doubles(merging.merge(self.views, parts), self.views[1:], self.selection.iou)
         # Classes are chosen last, so that asking for vans does not bring back a car's runner-up.
         found = found.take(self.wanted[found.class_ids])
         boxes, scores, class_ids, truncated = found.capped(self.max_detections)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from uavdet.geometry import area, intersection, iou
 from uavdet.options import MAX_DETECTIONS
 from uavdet.pipeline.interface import View
-from uavdet.pipeline.nms import Found
+from uavdet.pipeline.nms import Found, beaten_in_class
 from uavdet.pipeline.tiling import OVERLAP
 
 # These bound a merge's time and memory. The best boxes stay, and the result is marked as truncated.
@@ -53,6 +53,15 @@ def merge(views: Sequence[View], parts: Sequence[Found]) -> Found:
     trust = np.where(cut, 2, owner == 0)  # a tile's whole box, then the whole image's, then a fragment
     kept = _join(found, np.lexsort((-found.scores, trust)), cut, _matches(parts, areas, neighbours))
     return found.take(kept[np.argsort(-found.scores[kept], kind="stable")])
+
+
+def without_doubles(found: Found, tiles: Sequence[View], most_iou: float) -> Found:
+    """NMS once more, as merging grows boxes and changes their classes. Tile by tile, since its time is quadratic."""
+    beaten = np.zeros(len(found.scores), np.bool_)
+    for tile in tiles:
+        rows = _intersects(found.boxes, np.array(tile.region.corners, np.float32)) & ~beaten
+        beaten[rows] = beaten_in_class(found.take(rows), most_iou)
+    return found.take(~beaten)
 
 
 def _within_budget(parts: Sequence[Found]) -> Sequence[Found]:

@@ -57,12 +57,17 @@ def select(boxes: NDArray[np.float32], scores: NDArray[np.float32], selection: S
     class_ids = scores[rows].argmax(1)
     found = Found(boxes[rows], scores[rows, class_ids], class_ids, truncated=len(rows) > MAX_CANDIDATES)
     found = found.take(np.argsort(-found.scores, kind="stable")[:MAX_CANDIDATES])
+    found = found.take(~beaten_in_class(found, selection.iou))
+    return demote(found, _beaten(found, selection.runner_up_iou, above=RUNNER_UP_SCORES[0]), selection.conf)
+
+
+def beaten_in_class(found: Found, iou: float) -> NDArray[np.bool_]:
+    """The rows that greedy NMS within each class removes."""
     beaten = np.zeros(len(found.scores), np.bool_)
     for class_id in set(found.class_ids.tolist()):
         own = found.class_ids == class_id
-        beaten[own] = _beaten(found.take(own), selection.iou)
-    found = found.take(~beaten)
-    return demote(found, _beaten(found, selection.runner_up_iou, above=RUNNER_UP_SCORES[0]), selection.conf)
+        beaten[own] = _beaten(found.take(own), iou)
+    return beaten
 
 
 def demote(found: Found, runner_up: NDArray[np.bool_], conf: float) -> Found:
