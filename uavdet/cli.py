@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from uavdet.artifacts.catalog import BACKENDS, DEFAULT_MODEL, PRECISIONS, bundled_names
-from uavdet.errors import OptionError, UavdetError
+from uavdet.errors import DatasetError, OptionError, UavdetError
 from uavdet.options import Options
 
 if TYPE_CHECKING:
@@ -52,12 +52,17 @@ def split_model_name(entry: str) -> tuple[str | None, str]:
 
 
 def parse_class_names(text: str) -> tuple[str, ...]:
-    """Names between commas, or a file with a name on each line."""
-    is_file = os.path.isfile(text := os.path.expanduser(text))  # noqa: PTH111, PTH113  (Path raises on a long list)
-    if not is_file and text.endswith((".txt", ".names")):
+    """Names between commas, a YOLO data.yaml, or a file with a name on each line."""
+    if os.path.isfile(text := os.path.expanduser(text)):  # noqa: PTH111, PTH113  (Path raises on a long list)
+        from uavdet.datasets.yolo import Config
+
+        try:
+            return tuple(Config.read(Path(text)).classes)
+        except DatasetError as error:
+            raise ArgumentTypeError(str(error)) from error
+    if text.endswith((".txt", ".names", ".yaml", ".yml")):
         raise ArgumentTypeError(f"there is no file {text}")
-    names = Path(text).read_text("utf-8-sig", "replace").splitlines() if is_file else text.split(",")
-    return tuple(name.strip() for name in names if name.strip())
+    return tuple(name.strip() for name in text.split(",") if name.strip())
 
 
 def add_class_names_argument(parser: ArgumentParser) -> None:

@@ -168,3 +168,8 @@ def test_a_pt_file_gets_the_export_command_and_is_not_opened(tmp_path, monkeypat
     monkeypatch.setattr(type(path), "open", None)
     with pytest.raises(ModelError, match=f"yolo export 'model={path}' format=onnx"):
         Detector(path)
+
+
+def test_class_names_come_from_a_data_yaml(tmp_path):
+    (tmp_path / "data.yaml").write_text("train: images\nnames:\n  0: boat\n  1: life raft\n")
+    assert read_settings(["--class-names", str(tmp_path / "data.yaml")]).class_names == ("boat", "life raft")
