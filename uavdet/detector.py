@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from uavdet import inputs
 from uavdet.artifacts.catalog import DEFAULT_MODEL
 from uavdet.backends.select import open_backend
 from uavdet.detections import Detections
-from uavdet.errors import ImageError, LimitError, UavdetError
+from uavdet.errors import UavdetError
 from uavdet.frames import FrameStep
 from uavdet.geometry import Size
 from uavdet.inputs import Image
@@ -28,7 +28,7 @@ from uavdet.pipeline import tiling
 from uavdet.pipeline.interface import Encoded, Pass
 from uavdet.pipeline.job import Job
 from uavdet.pipeline.nms import Selection
-from uavdet_engines.cores import usable_cores
+from uavdet.pipeline.stream import run_in_order
 
 if TYPE_CHECKING:
     from uavdet.media.decoder import Frame
@@ -58,6 +58,7 @@ class Detector:
         self.manifest = opened.manifest
         self.framing = opened.framing
         self.batch = opened.pipeline.batch
+        self.workers = opened.pipeline.workers
         self.backend = opened.name
         self.precision = opened.precision
         self.device = opened.device
@@ -77,7 +78,7 @@ class Detector:
     def stream(
         self, images: Iterable[Image], options: Options | None = None, *, bgr: bool = False, **keywords: Any
     ) -> Iterator[Detections | UavdetError]:
-        """A result for each image in order, or the error that it met. Decodes ahead, and batches on a GPU."""
+        """A result for each image in order, or the error that it met. Decodes ahead, and runs several at once."""
         return self._stream(inputs.snapshots(images), self.resolve(_merged(options, keywords)), bgr=bgr)
 
     def video(
@@ -105,29 +106,8 @@ class Detector:
     def _stream(
         self, images: Iterator[Image], options: Options, *, bgr: bool = False
     ) -> Iterator[Detections | UavdetError]:
-        ahead: deque[Future[Job]] = deque()
-        failure: UavdetError | None = None
-        with ThreadPoolExecutor(min(self.batch, usable_cores()), "uavdet-decode") as decoders:
-            while True:
-                try:
-                    for image in islice(images, 2 * self.batch - len(ahead)):
-                        ahead.append(decoders.submit(self.prepare, image, options, bgr=bgr))
-                except UavdetError as error:  # a video that breaks off still gets its earlier frames answered
-                    failure = error
-                if not ahead:
-                    break
-                yield self._finish(ahead.popleft(), ahead)
-        if failure:
-            raise failure
-
-    def _finish(self, first: Future[Job], others: Iterable[Future[Job]]) -> Detections | UavdetError:
-        try:
-            job = first.result()
-        except (ImageError, LimitError) as error:
-            return error
-        while job.remaining:
-            self.advance([job, *(other.result() for other in others if other.done() and not other.exception())])
-        return job.result()
+        prepare = partial(self.prepare, options=options, bgr=bgr)
+        return run_in_order(images, prepare, self.advance, self.batch, self.workers)
 
     def resolve(self, options: Options) -> Options:
         """`options` with the model's own threshold filled in. Refuses options that do not fit the model."""

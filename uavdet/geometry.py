@@ -1,6 +1,6 @@
 """How an image becomes the network's input, for training, the CPU and the GPU alike.
 
-The image is scaled to fit, by area averaging, and put at the top left of a padded canvas.
+The image is scaled to fit, by area averaging or bilinearly, and put at the top left of a padded canvas.
 """
 
 from __future__ import annotations
@@ -51,6 +51,12 @@ class Region(NamedTuple):
 class Placement(NamedTuple):
     resized: Size
     canvas: Size
+    bilinear: bool = False
+
+    def averages(self, source: Size) -> bool:
+        """Whether `source` is resized by area averaging. Bilinear sampling would skip pixels below half size."""
+        least = 2 if self.bilinear else 1
+        return source.width >= least * self.resized.width and source.height >= least * self.resized.height
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,7 @@ class Framing:
     multiple: int
     fixed: tuple[Size, ...] = ()  # if any, the only canvases there are
     stretch: bool = False  # an image fills the limit, whatever its shape
+    bilinear: bool = False  # down to half size
 
     @classmethod
     def of(cls, size: int | tuple[int, int], multiple: int) -> Framing:
@@ -76,12 +83,13 @@ class Framing:
     def place(self, region: Size, max_scale: float = math.inf) -> Placement:
         """Scale `region` as large as the limit and canvases allow, on the smallest canvas that holds it."""
         if self.stretch:
-            return Placement(self.limit, self.limit)
+            return Placement(self.limit, self.limit, self.bilinear)
         if not self.fixed:
             resized = _fit(region, self.limit, max_scale)
-            return Placement(resized, _round_up(resized, self.multiple))
+            return Placement(resized, _round_up(resized, self.multiple), self.bilinear)
         choices = [
-            Placement(_fit(region, Size(*map(min, canvas, self.limit)), max_scale), canvas) for canvas in self.fixed
+            Placement(_fit(region, Size(*map(min, canvas, self.limit)), max_scale), canvas, self.bilinear)
+            for canvas in self.fixed
         ]
         return max(choices, key=lambda choice: (choice.resized.area, -choice.canvas.area))
 
@@ -97,11 +105,12 @@ def _round_up(size: Size, multiple: int) -> Size:
 
 def render(pixels: NDArray[np.uint8], placement: Placement) -> NDArray[np.uint8]:
     """H x W x 3 pixels on their canvas. kernels/render.cu does the same on the GPU."""
-    resized, (width, height) = placement
-    shrinks = pixels.shape[1] >= resized.width and pixels.shape[0] >= resized.height
-    canvas = np.full((height, width, 3), PAD_VALUE, np.uint8)
-    method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-    canvas[: resized.height, : resized.width] = cv2.resize(pixels, resized, interpolation=method)
+    width, height = placement.resized
+    canvas = np.empty((placement.canvas.height, placement.canvas.width, 3), np.uint8)
+    canvas[height:] = PAD_VALUE
+    canvas[:, width:] = PAD_VALUE
+    method = cv2.INTER_AREA if placement.averages(Size(pixels.shape[1], pixels.shape[0])) else cv2.INTER_LINEAR
+    cv2.resize(pixels, placement.resized, canvas[:height, :width], interpolation=method)
     return canvas
 
 

@@ -53,6 +53,7 @@ class OnnxRuntimeNetwork:
             graph = for_onnxruntime(graph)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # failures are raised
+        options.enable_mem_pattern = False  # its block comes on top of the first run's memory, and saves no time
         options.intra_op_num_threads = usable_cores()
         options.add_session_config_entry("session.force_spinning_stop", "1")  # leave the cores to decoding between runs
         try:

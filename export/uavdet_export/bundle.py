@@ -13,13 +13,12 @@ from uavdet.artifacts.manifest import Manifest
 from uavdet.artifacts.stamps import stamped
 from uavdet.backends.tensorrt.build import sizes_for
 from uavdet.files import write_atomically
-from uavdet.geometry import Framing
 from uavdet.models import checkpoint
 from uavdet.models.deploy.onnx_graph import to_onnx
+from uavdet.quantization.accuracy import Calibration
+from uavdet.quantization.quantize import calibrate
 from uavdet_engines.graph_edits import FP32_PREFIX, store_weights_in_half
 from uavdet_engines.int8_plan import Int8Plan
-from uavdet_export.accuracy import Calibration
-from uavdet_export.quantize import calibrate
 
 
 def bundle(source: Path, name: str, calibration: Path, out: Path) -> None:
@@ -28,13 +27,13 @@ def bundle(source: Path, name: str, calibration: Path, out: Path) -> None:
     network, manifest = checkpoint.load(source)
     checkpoint.save(out / f"{name}.safetensors", network, manifest.model_copy(update={"name": name}), half=True)
     network, manifest = checkpoint.load(out / f"{name}.safetensors")
-    canvases = images.canvases(Framing.of(manifest.input_size, manifest.size_multiple))
+    canvases = images.canvases(manifest.framing())
     write_graph(*calibrate(to_onnx(network, manifest), canvases), manifest, out)
 
 
 def write_graph(graph: bytes, plan: Int8Plan, manifest: Manifest, out: Path) -> None:
     graph, plan = _with_short_names(graph, plan)
-    sizes = sizes_for(Framing.of(manifest.input_size, manifest.size_multiple))
+    sizes = sizes_for(manifest.framing())
     write_atomically(out / f"{manifest.name}.onnx", stamped(store_weights_in_half(graph), sizes))
     write_atomically(out / f"{manifest.name}.int8.json", plan.to_json())
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from uavdet.artifacts.catalog import bundled_names
 from uavdet.cli import add_class_names_argument, parse_size, run_command
-from uavdet_export.request import MIN_AGREEMENT, ExportRequest
+from uavdet.quantization.accuracy import MIN_AGREEMENT
+from uavdet_export.request import ExportRequest
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 from uavdet.errors import OptionError
+from uavdet.quantization.accuracy import MAX_DROP
 
 MAX_BATCH = 64
-MIN_AGREEMENT = 0.95
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class ExportRequest:
     calibration: Path | None = None
     min_agreement: float | None = None  # None: MIN_AGREEMENT, unless the data set decides
     dataset: Path | None = None
-    max_drop: float = 1.0  # points of mAP50
+    max_drop: float = MAX_DROP
 
     def __post_init__(self) -> None:
         if self.batch is not None and not 1 <= self.batch <= MAX_BATCH:

@@ -21,13 +21,13 @@ from uavdet.backends.tensorrt.fingerprint import Fingerprint
 from uavdet.errors import OptionError
 from uavdet.files import write_atomically
 from uavdet.geometry import Size
+from uavdet.quantization.accuracy import Accuracy, Calibration
+from uavdet.quantization.quantize import to_int8
 from uavdet_engines import cuda
 from uavdet_engines.errors import UnavailableError
 from uavdet_engines.tensorrt import api as tensorrt_api
 from uavdet_engines.tensorrt.api import TITLES, Target
-from uavdet_export.accuracy import Accuracy, Calibration
-from uavdet_export.quantize import to_int8
-from uavdet_export.request import MIN_AGREEMENT, ExportRequest
+from uavdet_export.request import ExportRequest
 
 if TYPE_CHECKING:
     from uavdet.datasets import Dataset
@@ -113,16 +113,9 @@ class _Export:
         for name, form in forms.items():
             if form is not stored:
                 _report(name, f"within {compare_graphs(stored, form, self.sizes[0], self.manifest)} of the ONNX graph")
-            if self.dataset:
-                _report(name, accuracy.map50(form, self.dataset, self.request.max_drop))
-            if self.calibration:
-                _report(name, accuracy.agreement(form, self.calibration, self._min_agreement(accuracy)))
-
-    def _min_agreement(self, accuracy: Accuracy) -> float:
-        """Agreement stands in for labels. They decide, unless the mAP is so low that no loss could show."""
-        if self.request.min_agreement is not None:
-            return self.request.min_agreement
-        return 0 if 100 * (accuracy.reference_map50 or 0) > self.request.max_drop else MIN_AGREEMENT
+            limits = (self.request.max_drop, self.request.min_agreement)
+            for finding in accuracy.check(form, self.dataset, self.calibration, *limits):
+                _report(name, finding)
 
     def engine(self, graph: bytes, recipe: Recipe) -> EngineFile:
         fingerprint, sizes = recipe.fingerprint, ", ".join(map(str, self.sizes))

@@ -30,6 +30,7 @@ class Service:
         self.draining = asyncio.Event()
         self.scheduler = Scheduler(
             batch=max(model.detector.batch for model in models),
+            workers=min(model.detector.workers for model in models),
             memory=settings.max_decode_mb * MIB,
             hang_timeout=settings.hang_timeout,
             observe=metrics.observe,

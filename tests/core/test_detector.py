@@ -2,18 +2,21 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from support.scenes import encode, scene, share_found
+from support.scenes import PatchNetwork, detector_on, encode, scene, share_found
 from uavdet import Detector
 from uavdet.artifacts.catalog import WEIGHTS
 from uavdet.artifacts.manifest import Manifest
 from uavdet.backends import select as backends
 from uavdet.errors import ImageError, ModelError, OptionError
+from uavdet.pipeline.cpu import CpuPipeline
 from uavdet_engines import cuda
 from uavdet_engines.errors import EngineError, UnavailableError
 
@@ -93,6 +96,31 @@ def test_a_source_that_breaks_off_has_its_earlier_frames_answered(patches):
     assert [len(next(results)) for _ in range(3)] == [3, 3, 3]
     with pytest.raises(ImageError):
         next(results)
+
+
+def test_a_stream_detects_while_its_source_waits_and_leaves_no_thread(monkeypatch):
+    network, ran = PatchNetwork(), threading.Event()
+    run = network.run
+    monkeypatch.setattr(network, "run", lambda tensor: (ran.set(), run(tensor))[1])
+
+    def camera():
+        yield FRAME
+        assert ran.wait(20)
+        yield from [FRAME] * 9
+
+    results = detector_on(CpuPipeline(network), monkeypatch).stream(camera())
+    assert len(next(results)) == 3
+    results.close()
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("uavdet-network")]
+
+
+@pytest.mark.parametrize("size", [(1920, 1080), (3840, 2160), (2565, 1443)])
+def test_a_bilinear_model_gets_the_same_boxes_from_arrays_and_files(monkeypatch, size):
+    detector = detector_on(CpuPipeline(PatchNetwork()), monkeypatch, min_scale=None)
+    detector.framing = replace(detector.framing, bilinear=True)
+    picture = scene(*size, BOXES)
+    for image in (picture, encode(picture)):
+        assert np.abs(np.sort(detector(image).boxes, 0) - BOXES).max() <= 1.5 * size[0] / 640
 
 
 def test_threads_share_a_detector(frames):

@@ -11,7 +11,7 @@ sizes = st.builds(Size, st.integers(1, 9000), st.integers(1, 9000))
 
 @given(sizes, st.integers(32, 2000), st.sampled_from([32, 64]))
 def test_long_side_is_met_on_the_smallest_canvas(image, long_side, multiple):
-    resized, canvas = Framing.of(long_side, multiple).place(image)
+    resized, canvas, _ = Framing.of(long_side, multiple).place(image)
     assert max(resized) == long_side
     for side, padded, source in zip(resized, canvas, image, strict=True):
         assert padded % multiple == 0
@@ -41,6 +41,14 @@ def test_render_averages_and_pads():
     canvas = render(stripes, Framing.of(64, 32).place(Size(192, 90)))
     assert (canvas[:30] == 80).all()
     assert (canvas[30:] == PAD_VALUE).all()
+
+
+@pytest.mark.parametrize(("long_side", "levels"), [(64, {80}), (128, {0, 60, 180})])
+def test_a_bilinear_framing_averages_only_below_half_size(long_side, levels):
+    stripes = np.zeros((96, 192, 3), np.uint8)
+    stripes[:, ::3] = 240
+    placement = Framing(Size(long_side, long_side), 32, bilinear=True).place(Size(192, 96))
+    assert set(np.unique(render(stripes, placement))) <= levels
 
 
 @pytest.mark.parametrize("size", [0, -640, 31, 5000, (640, 0)])

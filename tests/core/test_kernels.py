@@ -47,7 +47,7 @@ def test_render_matches_the_cpu_for_any_size_turn_and_crop(kernels, width, heigh
     pixels = upright(stored, orientation)
     left, top = int(pixels.shape[1] * inset), int(pixels.shape[0] * inset / 2)
     region = Region(left, top, pixels.shape[1] - left, pixels.shape[0] - top)
-    view = View(region, Framing.of(long_side, 32).place(region.size))
+    view = View(region, Framing.of(long_side, 32).place(region.size)._replace(bilinear=width % 2 == 0))
     expected = render(pixels[top:, left:], view.placement)
     source, target = kernels.gpu.allocate(stored.nbytes), kernels.gpu.allocate(expected.nbytes)
     kernels.gpu.upload(stored, source.address)

@@ -1,9 +1,13 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
 from support.damage import erased_pages
 from support.tiny_graph import tiny_graph
+from uavdet import Detector, Options
 from uavdet.artifacts.cache import CacheFile
 
 openvino_cpu = pytest.importorskip("uavdet_engines.openvino_cpu")
@@ -22,6 +26,7 @@ def test_many_shapes_do_not_keep_it_compiling_and_a_frequent_one_gets_its_own_fo
         assert network.run(np.ones(length, np.float32))[0].tolist() == [-1] * length
     assert len(compiled) == openvino_cpu.FIXED_SHAPES + 1
     for _ in range(2 * openvino_cpu.RUNS_BEFORE_COMPILING):
+        network.prepare((50,), 1)
         network.run(np.ones(50, np.float32))
     assert len(compiled) == openvino_cpu.FIXED_SHAPES + 2
 
@@ -39,3 +44,45 @@ def test_the_cache_tells_graphs_apart_and_no_erased_page_changes_a_result(tmp_pa
     assert not np.allclose(run(1), expected)
     for _ in erased_pages(path):
         np.testing.assert_array_equal(run(0), expected)
+
+
+@pytest.fixture
+def tiny(tmp_path, monkeypatch):
+    monkeypatch.setattr(openvino_cpu, "usable_cores", lambda: 2)
+    (tmp_path / "tiny.onnx").write_bytes(tiny_graph())
+    return Detector(tmp_path / "tiny.onnx", backend="openvino")
+
+
+def noise(seed, height=96):
+    return np.random.default_rng(seed).integers(0, 256, (height, 128, 3), np.uint8)
+
+
+@pytest.mark.parametrize("largest", [0, 10**6])
+def test_passes_side_by_side_keep_their_own_results(tiny, monkeypatch, largest):
+    monkeypatch.setattr(openvino_cpu, "LARGEST_SIDE_BY_SIDE", largest)
+    jobs = [tiny.prepare(noise(seed), Options()) for seed in range(2)]
+    tiny.advance(jobs)
+    together = [job.result().scores.tolist() for job in jobs]
+    assert together == [tiny(noise(seed)).scores.tolist() for seed in range(2)]
+    assert together[0] != together[1]
+
+
+def test_compiling_a_new_shape_holds_up_no_other_image(tiny, monkeypatch):
+    expected = len(tiny(noise(0)))
+    compiling, release = threading.Event(), threading.Event()
+    compile_now = openvino_cpu._Compiler.compile
+
+    def compile_slowly(*arguments):
+        compiling.set()
+        release.wait(60)
+        return compile_now(*arguments)
+
+    monkeypatch.setattr(openvino_cpu._Compiler, "compile", compile_slowly)
+    with ThreadPoolExecutor(2) as pool:
+        new = pool.submit(tiny, noise(0, 32))
+        try:
+            assert compiling.wait(20)
+            assert len(pool.submit(tiny, noise(0)).result(20)) == expected
+        finally:
+            release.set()
+        assert new.result().height == 32

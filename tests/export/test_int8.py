@@ -10,8 +10,8 @@ from uavdet.artifacts.parity import made_up_frame
 from uavdet.backends.tensorrt.file import EngineFile
 from uavdet.errors import ModelError
 from uavdet.geometry import Size
+from uavdet.quantization.accuracy import Calibration
 from uavdet_export import accuracy, stages
-from uavdet_export.accuracy import Calibration
 from uavdet_export.cli import main
 
 SIZE = Size(320, 192)

@@ -12,11 +12,11 @@ from onnx import numpy_helper
 from support.networks import NARROW, pictures, seeded
 from uavdet.errors import ModelError
 from uavdet.models.deploy.onnx_graph import to_onnx
+from uavdet.quantization.quantize import calibrate, to_int8
 from uavdet_engines.half import to_half
 from uavdet_engines.int8 import for_onnxruntime, for_tensorrt
 from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
 from uavdet_engines.tensorrt.build import build_plan
-from uavdet_export.quantize import calibrate, to_int8
 
 IMAGES = pictures(2, 64, 128, seed=2).numpy()
 MODELS = [

@@ -51,6 +51,23 @@ def test_both_heads_learn_and_the_detector_serves_the_result(model, device, shap
     assert main(["train", str(shapes), *model, "--out", str(tmp_path / "run"), *flags]) == 0
     assert map50(tmp_path / "run/best.safetensors", write_shapes(tmp_path / "unseen", seed=1)) > 0.8
     assert "Warning" not in capsys.readouterr().err
+    assert map50(tmp_path / "run/best.int8.onnx", tmp_path / "unseen") > 0.8
+
+
+def test_new_weights_remove_the_int8_file_of_the_old_ones(command, tmp_path):
+    assert main(command(tmp_path, "--epochs", 1)) == 0
+    (tmp_path / "best.int8.onnx").write_bytes(b"old")
+    assert main(command(tmp_path, "--epochs", 2, "--resume")) == 0
+    assert b"old" not in [path.read_bytes() for path in tmp_path.glob("*.onnx")]
+
+
+def test_frozen_norms_keep_their_statistics_while_the_weights_learn(command, tmp_path):
+    assert main(command(tmp_path / "start", "--epochs", 1)) == 0
+    start = tmp_path / "start/last.safetensors"
+    assert main(command(tmp_path / "frozen", "--epochs", 1, "--start-from", start, "--freeze-norm")) == 0
+    before, after = load_file(start), load_file(tmp_path / "frozen/last.safetensors")
+    changed = {name.rpartition(".")[2] for name in before if not torch.equal(before[name], after[name])}
+    assert changed == {"weight", "bias"}
 
 
 @pytest.mark.slow

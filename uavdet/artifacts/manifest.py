@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import ConfigDict, Field, JsonValue, ValidationError, model_validator
@@ -33,6 +34,9 @@ class Manifest(Versioned):
     detr: bool = Field(
         default=False, description="Images are stretched to the canvas, and the rows have no fixed order."
     )
+    bilinear: bool = Field(
+        default=False, description="Images are shrunk bilinearly down to half size, which is faster than averaging."
+    )
     conf: float = Field(default=0.25, ge=0, le=1, description="The default score threshold.")
     min_scale: float | None = Field(
         default=None, gt=0, le=1, description="An image that would be shrunk more is tiled. Null: none is, by default."
@@ -51,10 +55,11 @@ class Manifest(Versioned):
     def framing(self, size: int | tuple[int, int] | None = None) -> Framing:
         """The canvases for the size that a user asked for, if any."""
         if self.canvas is None:
-            return Framing.of(self.input_size if size is None else size, self.size_multiple)
+            framing = Framing.of(self.input_size if size is None else size, self.size_multiple)
+            return replace(framing, bilinear=self.bilinear)
         if size is not None and Framing.of(size, 1).limit not in (self.canvas, (self.input_size,) * 2):
             raise OptionError(f"{self.name} takes only {self.canvas}. For another size, export it again at that size.")
-        return Framing(self.canvas, self.size_multiple, (self.canvas,), stretch=self.detr)
+        return Framing(self.canvas, self.size_multiple, (self.canvas,), stretch=self.detr, bilinear=self.bilinear)
 
     @classmethod
     def parse(cls, text: str | bytes | None, origin: object) -> Manifest:

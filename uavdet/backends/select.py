@@ -15,7 +15,7 @@ from uavdet.artifacts.manifest import Manifest
 from uavdet.backends.model_source import ModelSource
 from uavdet.errors import OptionError
 from uavdet.geometry import Framing
-from uavdet.pipeline.cpu import CpuPipeline
+from uavdet.pipeline.cpu import CpuPipeline, OpenVinoPipeline
 from uavdet.pipeline.interface import Pipeline
 from uavdet_engines import cuda
 from uavdet_engines.errors import UnavailableError
@@ -137,14 +137,16 @@ def _openvino(source: ModelSource, framing: Framing, precision: str) -> Backend:
 
     network = OpenVinoNetwork(source.graph(precision), exact=exact, cache=lambda key: CacheFile("cpu", key))
     precision = "int8" if precision == "int8" else network.precision
-    return Backend("openvino", precision, "CPU", source.manifest, framing, CpuPipeline(network))
+    return Backend("openvino", precision, "CPU", source.manifest, framing, OpenVinoPipeline(network))
 
 
 def _onnxruntime(source: ModelSource, framing: Framing, precision: str) -> Backend:
+    from uavdet_engines.attention import fuse_attention
     from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
 
     precision = _cpu_precision(source, precision)
-    network = OnnxRuntimeNetwork(source.graph(precision))
+    graph = source.graph(precision)
+    network = OnnxRuntimeNetwork(graph if "imported" in source.manifest.architecture else fuse_attention(graph))
     return Backend("onnxruntime", precision, "CPU", source.manifest, framing, CpuPipeline(network))
 
 

@@ -46,6 +46,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--weight-decay", type=float, metavar="F", help="default: 0.05; sgd: 0.0005")
     add("--batch", type=int, metavar="N", help="crops a step in each process (default: to suit the device)")
     add("--crop", type=int, metavar="N", help="their side (default: --size on a GPU, from 256 on a CPU)")
+    add(
+        "--freeze-norm",
+        action="store_true",
+        default=None,
+        help="keep M's BatchNorm statistics, to refine it on like pictures in small batches; use a low --lr",
+    )
     add("--mixup", type=float, metavar="F", help="share of crops that blend two scenes, for long runs (default: 0)")
     add("--turns", type=float, metavar="F", help="share of scenes shown on their side or upside down (default: 0.25)")
     add(

@@ -40,6 +40,10 @@ class Pipeline(Protocol):
     def batch(self) -> int:
         """The most passes that one `run` takes."""
 
+    @property
+    def workers(self) -> int:
+        """How many threads should call `run` at once. If several, each keeps to its own image."""
+
     def load(self, image: Encoded | Pixels, views: Sequence[View]) -> Any:
         """Decode an image, without waiting for the network."""
 

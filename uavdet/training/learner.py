@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from uavdet.errors import UavdetError
 from uavdet.models import DetectionNetwork
@@ -88,6 +88,12 @@ class Learner:
         tensors = self.tensors()
         for name, value in saved.items():
             tensors[name].copy_(value)
+
+    def freeze_norms(self) -> None:
+        """Normalise with the stored statistics, as those of a few small crops are noisy."""
+        for layer in self.network.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.eval()
 
     def use_compiler(self, wanted: bool) -> None:
         def prepared(function: Function) -> Function:

@@ -23,6 +23,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.best, self.last, self.state = (path / f"{name}.safetensors" for name in ("best", "last", "resume"))
+        self.int8 = path / "best.int8.onnx"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -66,6 +67,8 @@ class RunFolder:
             **record.model_dump(mode="json", include={"step", "epoch", "map50", "map50_95"}),
         }
         provenance = state.manifest.provenance | {"training": training}
+        if path == self.best:
+            self.int8.unlink(missing_ok=True)  # it was made from the weights before
         checkpoint.save(path, network, state.manifest.model_copy(update={"provenance": provenance}))
 
     def write_curves(self, state: RunState) -> None:

@@ -19,7 +19,6 @@ from tqdm import tqdm
 from uavdet.artifacts.manifest import Manifest
 from uavdet.datasets import Dataset
 from uavdet.errors import DatasetError, UavdetError
-from uavdet.geometry import Framing
 from uavdet.models import build
 from uavdet.training import defaults, hardware
 from uavdet.training.data import load_splits
@@ -134,6 +133,8 @@ class Session:
         self.learner = Learner(
             network, optimizer, self.pool.pixels, self.mosaic, self._fullest_plan(), self.group, teacher
         )
+        if settings.freeze_norm:
+            self.learner.freeze_norms()
 
     @property
     def hides_bars(self) -> bool:
@@ -183,7 +184,7 @@ class Session:
 
 
 def _viewer(train: Dataset, manifest: Manifest) -> Viewer:
-    return Viewer(train.samples, Framing.of(manifest.input_size, manifest.size_multiple), manifest.min_scale)
+    return Viewer(train.samples, manifest.framing(), manifest.min_scale)
 
 
 def _resumed(

@@ -40,6 +40,7 @@ class TrainSettings(BaseModel):
     optimizer: Recipe = "muon"
     lr: float | None = Field(default=None, gt=0)
     weight_decay: float | None = Field(default=None, ge=0)
+    freeze_norm: bool = False
     mixup: float = Field(default=0, ge=0, le=1)
     turns: float = Field(default=0.25, ge=0, le=1)
     thermal: bool | None = None

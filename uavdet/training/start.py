@@ -43,6 +43,7 @@ def starting_network(settings: TrainSettings, train: Dataset) -> tuple[Detection
         architecture=architecture,
         input_size=settings.size or input_rules.default_size(model_size, network, train.samples),
         size_multiple=network.size_multiple,
+        bilinear=bool(trained and trained[1].bilinear),
         thermal=input_rules.uses_palettes(settings.thermal, bool(trained and trained[1].thermal), train.samples),
     )
     provenance: dict[str, JsonValue] = {}

@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from uavdet.errors import InferenceError, UavdetError
 from uavdet.models import checkpoint
+from uavdet.training.int8_file import write_int8
 from uavdet.training.optimizer import rate_share
 from uavdet.training.session import Session, TrainRequest
 from uavdet.training.settings import HistoryPoint, RunState
@@ -71,10 +72,23 @@ class Trainer:
         best = state.best
         score = f" (mAP50 {best.map50:.3f}, mAP50-95 {best.map50_95:.3f})" if best and best.map50 is not None else ""
         session.say(f"Done after {state.step:,} steps. The model is {session.folder.best}{score}")
-        if session.group.is_main:
-            self._warn_if_blind()
+        if session.group.is_main and not self._warn_if_blind() and not session.folder.int8.exists():
+            self._write_int8()
 
-    def _warn_if_blind(self) -> None:
+    def _write_int8(self) -> None:
+        session, folder = self._session, self._session.folder
+        session.say("Making an int8 model, which is faster on a CPU")
+        val = session.validator.dataset if session.validator else None
+        try:
+            findings = write_int8(folder.best, folder.int8, session.train, val)
+        except UavdetError as error:
+            session.say(f"  None was written. As export-engine would say: {error}")
+            return
+        for finding in findings:
+            session.say(f"  {finding}")
+        session.say(f"On a CPU, serve {folder.int8}")
+
+    def _warn_if_blind(self) -> bool:
         """mAP counts scores down to 0.001, so it can be high for a model whose every score is below the threshold."""
         session = self._session
         network, manifest = checkpoint.load(session.folder.best)
@@ -82,6 +96,7 @@ class Trainer:
         if top <= manifest.conf:
             session.say(f"Warning: at the default threshold of {manifest.conf:g}, this model finds nothing.")
             session.say(f"  Its best score on a few training images is {top:.2f}. Train for longer, or lower --conf.")
+        return top <= manifest.conf
 
     def advance(self, most: int) -> float:
         """Take up to `most` steps, and wait for them. Returns their mean loss."""

@@ -9,7 +9,7 @@ from uavdet import evaluation
 from uavdet.artifacts.manifest import Manifest
 from uavdet.datasets import Dataset, Sample
 from uavdet.detections import Detections
-from uavdet.geometry import Framing, Region, render, restore
+from uavdet.geometry import Region, render, restore
 from uavdet.models import DetectionNetwork
 from uavdet.models.deploy.served import deployable
 from uavdet.pipeline import nms
@@ -21,7 +21,7 @@ MOST_IMAGES = {"cpu": 200, "cuda": 1000}
 class Validator:
     def __init__(self, dataset: Dataset, manifest: Manifest, device: torch.device, most: int | None = None) -> None:
         self._classes, self._device = manifest.classes, device
-        self._framing = Framing.of(manifest.input_size, manifest.size_multiple)
+        self._framing = manifest.framing()
         # Evenly spaced, starting from an image with objects, so that there is always something to score.
         first = next(index for index, sample in enumerate(dataset.samples) if len(sample.boxes))
         spacing = -(-len(dataset) // (most or MOST_IMAGES[device.type]))

@@ -140,7 +140,8 @@ class FairQueue:
         lanes = sorted((lane for lane in self._lanes if lane.ready), key=lambda lane: lane.last_pass)
         detector = lanes[0].detector
         rounds = itertools.zip_longest(*(lane.ready for lane in lanes if lane.detector is detector))
-        batch = list(itertools.islice((ticket for one in rounds for ticket in one if ticket), detector.batch))
+        most = detector.batch if detector.workers == 1 else 1
+        batch = list(itertools.islice((ticket for one in rounds for ticket in one if ticket), most))
         for ticket in batch:
             ticket.state = TicketState.RUNNING
             ticket.lane.ready.remove(ticket)

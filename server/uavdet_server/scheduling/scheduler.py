@@ -1,7 +1,7 @@
 """The one scheduler, for REST, streams and sources.
 
 Its threads are alike: each takes whichever step is due. A lone image therefore goes from bytes to boxes on one thread,
-with no hand-over, while under load one thread keeps the network busy and the others decode.
+with no hand-over, while under load some threads keep the network busy and the others decode.
 """
 
 import logging
@@ -30,7 +30,10 @@ _MAX_DECODERS = 16
 class Scheduler:
     """Any thread may call it. Futures are resolved outside its lock, as their callbacks may call it again."""
 
-    def __init__(self, *, batch: int, memory: int, hang_timeout: float, observe: Callable[[str, float], None]) -> None:
+    def __init__(
+        self, *, batch: int, memory: int, hang_timeout: float, observe: Callable[[str, float], None], workers: int = 1
+    ) -> None:
+        """`batch` and `workers` are the detectors'."""
         decoders = min(max(usable_cores(), 2), _MAX_DECODERS)
         self.lookahead = max(2 * batch, decoders // 2)
         self._hang_timeout = hang_timeout
@@ -41,10 +44,13 @@ class Scheduler:
         self._queue = FairQueue(self.lookahead, large_slots=max(2, decoders // 2), memory=memory)
         self._tickets: dict[Future[Detections], Ticket] = {}  # all but those that are DONE
         self._busy_since: dict[int, float] = {}
-        self._network_busy = False
+        self._workers = workers
+        self._batches_running = 0
         self._failures: dict[Detector, str] = {}
         self._closed = False
-        self._threads = [threading.Thread(target=self._work, name="detect", daemon=True) for _ in range(decoders + 2)]
+        self._threads = [
+            threading.Thread(target=self._work, name="detect", daemon=True) for _ in range(decoders + workers + 1)
+        ]
         for thread in self._threads:
             thread.start()
 
@@ -129,11 +135,11 @@ class Scheduler:
             self._idle.pop().notify()
 
     def _network_due(self) -> bool:
-        return not self._network_busy and self._queue.any_ready
+        return self._batches_running < self._workers and self._queue.any_ready
 
     def _take_step(self) -> Callable[[], None] | None:
         if self._network_due():
-            self._network_busy = True
+            self._batches_running += 1
             return partial(self._run_batch, self._queue.start_batch())
         if ticket := self._queue.next_to_finish():
             self._queue.start_finishing(ticket)
@@ -176,7 +182,7 @@ class Scheduler:
         except Exception as error:  # noqa: BLE001 - as above
             failure = self._explain(error, detector, network=True)
         with self._lock:
-            self._network_busy = False
+            self._batches_running -= 1
             if failure is None:
                 self._failures.pop(detector, None)
             for ticket, job, remaining in zip(batch, jobs, before, strict=True):

@@ -115,6 +115,7 @@ def _convert(model: onnx.ModelProto, path: Path, metadata: _Metadata, classes: t
         size_multiple=1 if canvas else metadata.stride,
         canvas=canvas,
         detr=is_detr,
+        bilinear=True,
         provenance=metadata.model_dump(include={"author", "version", "license"}, exclude_none=True),
     )
     onnx.helper.set_model_props(model, {METADATA_KEY: manifest.model_dump_json()})

@@ -13,7 +13,7 @@ from uavdet.pipeline.interface import View
 from uavdet.pipeline.nms import MAX_CANDIDATES, NOT_FINITE, Found, Selection, demote
 from uavdet_engines.cuda import Gpu
 
-SIGNATURES = {"render": "PqqiiPiiii", "threshold": "PPiiPPP", "rank": "PPiiPPP", "suppress": "PPPPP"}
+SIGNATURES = {"render": "PqqiiPiiiii", "threshold": "PPiiPPP", "rank": "PPiiPPP", "suppress": "PPPPP"}
 BLOCK = 256
 OBJECT_FIELDS, TALLY_FIELDS, SETTINGS_FIELDS = 7, 3, 3  # as in select.cu
 
@@ -52,13 +52,14 @@ class Kernels:
 
     def render(self, pixels: DevicePixels | Pixels, view: View, target: int) -> None:
         """Enqueue a view's canvas into the device address `target`."""
-        (left, top, width, height), (resized, canvas) = view
+        (left, top, width, height), (resized, canvas, _) = view
         if isinstance(pixels, DevicePixels):
             pixels = pixels._replace(origin=pixels.origin + left * pixels.step_x + top * pixels.step_y)
         else:
             pixels = self._stage(pixels[top : top + height, left : left + width])
         grid = (-(-canvas.width // 32), -(-canvas.height // 8))
-        self.launch["render"](grid, (32, 8, 1), *pixels, width, height, target, *resized, *canvas)
+        averages = int(view.placement.averages(view.region.size))
+        self.launch["render"](grid, (32, 8, 1), *pixels, width, height, target, *resized, *canvas, averages)
 
     def _stage(self, pixels: Pixels) -> DevicePixels:
         """One buffer serves a whole batch, since the stream runs each upload after the render before it."""

@@ -33,6 +33,7 @@ class CudaPipeline:
     def __init__(self, open_network: Callable[[], DeviceNetwork], batch: int, checks: Sequence[Check] = ()) -> None:
         """Each of `checks` is given a way to run the network, and raises if it does not trust the outputs."""
         self.batch = batch
+        self.workers = 1
         self._thread = GpuThread(partial(_open_device, open_network, checks))
         self._jpeg, self.device = self._thread.call(lambda device: (device.jpeg, device.name))
 

@@ -5,10 +5,10 @@ struct Footprint {
     float start, end;
     int first, last;
 
-    // Shrinking averages the pixel's area. Enlarging takes a window of one source pixel, which is bilinear.
-    __device__ Footprint(int index, int source, int resized, bool shrinks) {
+    // Averaging takes the pixel's area. A window of one source pixel is bilinear.
+    __device__ Footprint(int index, int source, int resized, bool averages) {
         float scale = (float)source / resized;
-        float half = shrinks ? scale / 2 : 0.5f;
+        float half = averages ? scale / 2 : 0.5f;
         float centre = (index + 0.5f) * scale;
         start = fmaxf(centre - half, 0.0f);
         end = fminf(centre + half, (float)source);
@@ -22,7 +22,7 @@ struct Footprint {
 // `origin` is the region's top left pixel, and the steps are in bytes: negative or swapped, they turn the image.
 extern "C" __global__ void render(const unsigned char* origin, long long step_x, long long step_y, int width, int height,
                                   unsigned char* canvas, int resized_width, int resized_height, int canvas_width,
-                                  int canvas_height) {
+                                  int canvas_height, int averages) {
     int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
     if (x >= canvas_width || y >= canvas_height) return;
     unsigned char* out = canvas + 3 * (y * canvas_width + x);
@@ -30,8 +30,7 @@ extern "C" __global__ void render(const unsigned char* origin, long long step_x,
         out[0] = out[1] = out[2] = PAD_VALUE;
         return;
     }
-    bool shrinks = width >= resized_width && height >= resized_height;
-    Footprint across(x, width, resized_width, shrinks), down(y, height, resized_height, shrinks);
+    Footprint across(x, width, resized_width, averages), down(y, height, resized_height, averages);
     float sum[3] = {0.5f, 0.5f, 0.5f};  // so that the cast rounds
     for (int row = down.first; row <= down.last; row++) {
         float row_weight = down.weight(row);

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
 from uavdet.errors import ModelError
+from uavdet.quantization.equalize import ChannelGroups
 from uavdet_engines.graph_edits import load_widened, upstream
 from uavdet_engines.int8 import Levels
 from uavdet_engines.int8_plan import Int8Plan, apply_plan
 from uavdet_engines.onnxruntime_cpu import OnnxRuntimeNetwork
-from uavdet_export.equalize import ChannelGroups
 
 COVERED_IMAGES = 0.9  # the share of images that a range holds whole, so that a rare outlier cannot coarsen it
 SPIKE = 1.5  # times the median image's peak. In MobileNets, stray cells reach 30 times that, and are best clipped

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from uavdet.datasets import Dataset
 
 MOST_IMAGES = 96  # more hardly moves the ranges
+MIN_AGREEMENT = 0.95
+MAX_DROP = 1.0  # points of mAP50
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class Calibration:
             raise OptionError(
                 f"{folder} has {len(paths)} images{beyond}. int8 needs at least 2, and uses up to {MOST_IMAGES}."
             )
+        return cls.of(paths)
+
+    @classmethod
+    def of(cls, paths: Sequence[Path]) -> "Calibration":
         count = min(len(paths), MOST_IMAGES)
         picked = [paths[index * len(paths) // count] for index in range(count)]
         return cls([path for index, path in enumerate(picked) if index % 3 != 1], picked[1::3])
@@ -60,9 +66,26 @@ class Accuracy:
     def __init__(self, graph: bytes, size: int | tuple[int, int], conf: float) -> None:
         self._graph, self._size, self._conf = graph, size, conf
         self._found: list[Detections] | None = None
-        self.reference_map50: float | None = None  # known once `map50` has run
+        self._reference_map50: float | None = None
 
-    def agreement(self, converted: bytes, calibration: Calibration, least: float) -> str:
+    def check(
+        self,
+        converted: bytes,
+        dataset: "Dataset | None",
+        calibration: Calibration | None,
+        max_drop: float = MAX_DROP,
+        min_agreement: float | None = None,
+    ) -> Iterator[str]:
+        """What each check finds. Raises ModelError at one that fails."""
+        if dataset:
+            yield self._map50(converted, dataset, max_drop)
+        if min_agreement is None:
+            # Agreement stands in for labels. They decide, unless the mAP is so low that no loss could show.
+            min_agreement = 0 if 100 * (self._reference_map50 or 0) > max_drop else MIN_AGREEMENT
+        if calibration:
+            yield self._agreement(converted, calibration, min_agreement)
+
+    def _agreement(self, converted: bytes, calibration: Calibration, least: float) -> str:
         """Needs no labels. Raises if the two share less than `least` of their detections."""
         paths = calibration.held_out
         loose = Options(conf=self._conf / 2, tile="off")
@@ -86,11 +109,11 @@ class Accuracy:
             )
         return result
 
-    def map50(self, converted: bytes, dataset: "Dataset", max_drop: float) -> str:
+    def _map50(self, converted: bytes, dataset: "Dataset", max_drop: float) -> str:
         """Raises if more than `max_drop` points are lost."""
-        if self.reference_map50 is None:
-            self.reference_map50 = self._score(self._graph, dataset)
-        before = self.reference_map50
+        if self._reference_map50 is None:
+            self._reference_map50 = self._score(self._graph, dataset)
+        before = self._reference_map50
         after = self._score(converted, dataset)
         result = f"mAP50 goes from {before:.4f} to {after:.4f} on {len(dataset.samples)} labelled images"
         if 100 * (before - after) > max_drop:

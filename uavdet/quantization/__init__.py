@@ -1,0 +1,1 @@
+"""Makes int8 graphs, and checks what they lose."""
