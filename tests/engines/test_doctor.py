@@ -66,8 +66,12 @@ def test_a_gpu_left_idle_is_not_ready(no_gpu, examine):
 
 def test_a_backend_with_wrong_boxes_fails(no_gpu, examine, monkeypatch):
     network = pytest.importorskip("uavdet_engines.openvino_cpu").OpenVinoNetwork
-    run = network.run
-    monkeypatch.setattr(network, "run", lambda self, tensor: run(self, tensor[..., ::-1].copy()))
+    run_each = network.run_each
+
+    def with_swapped_colours(self, shape, tensors, count):
+        return run_each(self, shape, (tensor[..., ::-1].copy() for tensor in tensors), count)
+
+    monkeypatch.setattr(network, "run_each", with_swapped_colours)
     status, lines = examine()
     assert status == 1 and re.match("FAILED.*off the CPU by", lines["openvino"])
     assert lines["onnxruntime"].startswith("ok")

@@ -10,8 +10,9 @@ from uavdet.artifacts.parity import made_up_frame
 from uavdet.backends.tensorrt.file import EngineFile
 from uavdet.errors import ModelError
 from uavdet.geometry import Size
+from uavdet.quantization import accuracy
 from uavdet.quantization.accuracy import Calibration
-from uavdet_export import accuracy, stages
+from uavdet_export import stages
 from uavdet_export.cli import main
 
 SIZE = Size(320, 192)
@@ -112,7 +113,7 @@ def test_more_images_are_asked_for_only_if_they_would_be_used(monkeypatch):
     monkeypatch.setattr(accuracy, "count_matches", lambda *_: (1, 2))
     for used, asked in ((8, True), (64, False)):
         with pytest.raises(ModelError) as refusal:
-            accuracy.Accuracy(b"", 64, 0.25).agreement(b"", Calibration(["a"] * used, ["b"] * (used // 2)), 0.95)
+            list(accuracy.Accuracy(b"", 64, 0.25).check(b"", None, Calibration(["a"] * used, ["b"] * (used // 2))))
         assert ("more images" in str(refusal.value)) == asked
 
 

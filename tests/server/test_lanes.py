@@ -34,7 +34,7 @@ def finish_all(queue):
 
 @pytest.mark.parametrize("batch", [1, 2, 8])
 def test_streams_get_even_shares_beside_endless_tiled_stills(batch):
-    queue, detector = FairQueue(2 * batch, large_slots=2, memory=1000), Mock(batch=batch)
+    queue, detector = FairQueue(2 * batch, large_slots=2, memory=1000), Mock(batch=batch, workers=1)
     requests = Lane(detector)
     streams = [Lane(detector, live=True) for _ in range(4)]
     stills = {added(queue, requests): LARGE for _ in range(10)}
@@ -60,7 +60,7 @@ def test_streams_get_even_shares_beside_endless_tiled_stills(batch):
 @pytest.mark.parametrize("batches", [(1, 1), (8, 1), (2, 8)])
 def test_lanes_of_two_models_get_even_shares_and_never_one_batch(batches):
     queue = FairQueue(2 * max(batches), large_slots=2, memory=1000)
-    colour, thermal = (Mock(batch=batch) for batch in batches)
+    colour, thermal = (Mock(batch=batch, workers=1) for batch in batches)
     lanes = [Lane(detector, live=True) for detector in (colour, colour, thermal)]
     passes = Counter()
     for lane in lanes:
@@ -80,7 +80,7 @@ def test_lanes_of_two_models_get_even_shares_and_never_one_batch(batches):
 
 
 def test_a_small_request_overtakes_stills_that_wait_for_memory():
-    queue, requests = FairQueue(2, large_slots=8, memory=700), Lane(Mock(batch=1))
+    queue, requests = FairQueue(2, large_slots=8, memory=700), Lane(Mock(batch=1, workers=1))
     stills = {added(queue, requests): LARGE for _ in range(5)}
     small = added(queue, requests)
     decode_all(queue, stills)
@@ -89,7 +89,7 @@ def test_a_small_request_overtakes_stills_that_wait_for_memory():
 
 @pytest.mark.parametrize("ordered", [False, True])
 def test_only_an_ordered_lane_waits_for_its_earlier_tickets(ordered):
-    queue, lane = FairQueue(2, large_slots=2, memory=1000), Lane(Mock(batch=2), ordered=ordered)
+    queue, lane = FairQueue(2, large_slots=2, memory=1000), Lane(Mock(batch=2, workers=1), ordered=ordered)
     first, second = added(queue, lane), added(queue, lane)
     decode_all(queue, {})
     queue.start_batch()

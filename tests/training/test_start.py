@@ -72,7 +72,7 @@ def test_a_wrong_backbone_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("model", "image", "box", "size"),
     [
-        ("mobile-n", (1920, 1080), (30, 30), 960),
+        ("mobile-n", (1920, 1080), (30, 30), 1080),
         ("mobile-n", (640, 480), (30, 30), 640),
         ("mobile-n", (4000, 3000), (3750, 100), 704),
         ("fa-n", (320, 240), (30, 30), 640),
