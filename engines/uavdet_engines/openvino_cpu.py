@@ -24,7 +24,7 @@ sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
 
 import openvino  # noqa: E402
 
-FIXED_SHAPES = 4  # each holds its own activations
+FIXED_SHAPES = 6  # each holds its own activations
 RUNS_BEFORE_COMPILING = 100  # by then, the flexible form has lost about the time that compiling takes
 MOST_STREAMS = 4
 LARGEST_SIDE_BY_SIDE = 3 * 1920 * 1088  # input values; a larger run fills the cores alone, and its copies cost memory
@@ -48,11 +48,14 @@ class OpenVinoNetwork:
         self._alone = threading.Lock()
         self._running = 0
         self._fixed: dict[Shape, _Form] = {}
+        self._always_fixed: set[Shape] = set()
         self._flexible = _Form(self._compiler, None)
         self._flexible_runs: Counter[Shape] = Counter()
 
-    def prepare(self, shape: Shape, runs: int) -> None:
-        """Compile what `runs` coming runs of `shape` need."""
+    def prepare(self, shape: Shape, runs: int, *, fixed: bool = False) -> None:
+        """Compile what `runs` coming runs of `shape` need. A `fixed` shape never again takes the flexible form."""
+        if fixed:
+            self._always_fixed.add(shape)
         with _explained(shape):
             self._form(shape, runs).model(self._streams_for(shape) if runs > 1 else 1)
 
@@ -95,7 +98,7 @@ class OpenVinoNetwork:
         with self._lock:
             if shape not in self._fixed and len(self._fixed) == FIXED_SHAPES:
                 self._flexible_runs[shape] += runs
-                if self._flexible_runs[shape] < RUNS_BEFORE_COMPILING:
+                if self._flexible_runs[shape] < RUNS_BEFORE_COMPILING and shape not in self._always_fixed:
                     return self._flexible
                 del self._flexible_runs[shape]
                 del self._fixed[next(iter(self._fixed))]
@@ -145,6 +148,9 @@ class _Compiler:
             "INFERENCE_NUM_THREADS": thread_limit(),
             "ENABLE_CPU_PINNING": False,  # decoding shares the cores
         }
+        if b"Softmax" not in graph:
+            # These fused kernels round differently in a fixed shape, and speed up only attention and upsampling.
+            self._config["SNIPPETS_MODE"] = "DISABLE"
         cpu = self._core.get_property("CPU", "FULL_DEVICE_NAME")
         self._identity = (hashlib.sha256(graph).hexdigest(), openvino.get_version(), cpu, abilities, self._config)
 

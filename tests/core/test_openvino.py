@@ -86,3 +86,21 @@ def test_compiling_a_new_shape_holds_up_no_other_image(tiny, monkeypatch):
         finally:
             release.set()
         assert new.result().height == 32
+
+
+def test_a_fixed_shape_is_compiled_however_many_came_before():
+    compiled = []
+    network = openvino_cpu.OpenVinoNetwork(graph("Neg"), cache=compiled.append)
+    for length in range(1, openvino_cpu.FIXED_SHAPES + 1):
+        network.run(np.ones(length, np.float32))
+    network.prepare((50,), 1, fixed=True)
+    network.run(np.ones(50, np.float32))
+    assert compiled[-1].endswith("(50,))")
+
+
+def test_the_default_model_gives_the_same_in_the_flexible_form(monkeypatch):
+    pixels = noise(0)
+    fixed = Detector(size=320, backend="openvino")(pixels, conf=0)
+    monkeypatch.setattr(openvino_cpu, "FIXED_SHAPES", 0)
+    assert len(fixed)
+    assert Detector(size=320, backend="openvino")(pixels, conf=0).scores.tolist() == fixed.scores.tolist()

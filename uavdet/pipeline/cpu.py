@@ -75,7 +75,8 @@ class OpenVinoPipeline(CpuPipeline):
         """A new shape is compiled here, so that it holds up no other image."""
         picture = super().load(image, views)
         for canvas, count in Counter(view.placement.canvas for view in views).items():
-            self._openvino.prepare(_shape(canvas), count)
+            # The flexible form can round differently, and a survey's results must not depend on the photos before.
+            self._openvino.prepare(_shape(canvas), count, fixed=len(views) > 1)
         return picture
 
     def run(self, passes: Sequence[Pass]) -> list[Found]:
