@@ -6,6 +6,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
 from contextlib import closing, nullcontext
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 from tqdm import tqdm
@@ -71,9 +72,9 @@ def run(args: Namespace) -> int:
         if args.ray:
             run_on = partial(cluster.on_cluster, cluster.Model.from_flags(args), work)
         done = _examine_all(sources, store, run_on, unread)
-    ground = Ground(args.ground_offset, args.ground_error)
-    photos = [PlacedPhoto(_text(source.name), key, photo, ground) for source, (key, photo) in done.items()]
-    photos, pairs = lay_out(photos, store.features)
+        ground = Ground(args.ground_offset, args.ground_error)
+        photos = [PlacedPhoto(_text(source.name), key, photo, ground) for source, (key, photo) in done.items()]
+        photos, pairs = lay_out(photos, store.features, cluster.call_each if args.ray else starmap)
     finds = merge(photos, pairs)
     method = (
         f"{detector.manifest.name}, scores above {options.conf:g}. "

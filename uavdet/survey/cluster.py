@@ -8,10 +8,12 @@ import secrets
 import socket
 import warnings
 from argparse import Namespace
-from collections.abc import Generator, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import islice, starmap
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -26,6 +28,7 @@ from uavdet_engines.cores import usable_cores
 
 _MOST_FILES_A_TASK = 8
 _TASKS_A_WORKER = 16  # at least, so that workers end together
+_CALLS_A_TASK = 32
 _RETRIES = 1  # by Ray, whose default is to retry a crash for ever
 _CONNECT_TIMEOUT_S = 10
 _MOST_CRASHES = 3  # files in a row; more is a fault of the cluster
@@ -111,6 +114,29 @@ def on_cluster(model: Model, work: Work[T], paths: Sequence[Path]) -> Generator[
                     raise UavdetError(f"Ray's workers fail on every file: {error}") from error
                 yield ImageError(f"Ray's workers failed on it each time: {str(error).strip().splitlines()[-1]}")
             alone = not alone
+
+
+def call_each(function: Callable[..., T], arguments: Iterator[tuple[Any, ...]]) -> Iterator[T]:
+    """As `starmap`, for many short calls. Only a few tasks' arguments are held at a time."""
+    import ray
+
+    task: Any = ray.remote(_call_all)
+    most_pending = 2 * int(ray.cluster_resources().get("CPU", 1))
+    pending: deque[Any] = deque()
+    try:
+        while chunk := list(islice(arguments, _CALLS_A_TASK)):
+            pending.append(task.remote(function, chunk))
+            if len(pending) > most_pending:
+                yield from ray.get(pending.popleft())
+        while pending:
+            yield from ray.get(pending.popleft())
+    except ray.exceptions.RayError as error:
+        raise UavdetError(f"Ray's workers failed: {error}") from error
+
+
+def _call_all(function: Callable[..., T], chunk: list[tuple[Any, ...]]) -> list[T]:
+    cv2.setNumThreads(1)  # each core has a worker of its own
+    return list(starmap(function, chunk))
 
 
 def _stream(model: Model, work: Work[T], paths: Sequence[Path]) -> Iterator[T | UavdetError]:

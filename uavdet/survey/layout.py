@@ -1,9 +1,11 @@
 """How a survey's photos lie to each other, and what that shows of their poses."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import starmap
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -24,13 +26,22 @@ _AGREEMENT = 0.25  # between two neighbours' corrections, in radians and in the 
 _EAST_NORTH = np.array([1, 1j])  # points on the ground are complex here, so that a product turns and scales them
 
 
-def lay_out(photos: Sequence[PlacedPhoto], features: Callable[[str], Features]) -> tuple[list[PlacedPhoto], Pairs]:
-    """The photos with their poses checked, and their pairs. `features` gives a photo's by its key."""
+def lay_out(
+    photos: Sequence[PlacedPhoto],
+    features: Callable[[str], Features],
+    call_each: Callable[..., Iterator[Any]] = starmap,
+) -> tuple[list[PlacedPhoto], Pairs]:
+    """The photos with their poses checked, and their pairs.
+
+    `features` gives a photo's by its key. `call_each` does what `starmap` does, perhaps on other machines.
+    """
     features = lru_cache(_CACHED_PHOTOS)(features)
     pairs = _neighbours(photos)
     aligned: dict[int, dict[int, Alignment]] = defaultdict(dict)
-    for i, j in tqdm(pairs, "Aligning", unit="pair", leave=False, disable=None):
-        if alignment := align(features(photos[i].key), features(photos[j].key), photos[j].side):
+    arguments = ((features(photos[i].key), features(photos[j].key), photos[j].side) for i, j in pairs)
+    progress = tqdm(pairs, "Aligning", unit="pair", leave=False, disable=None)
+    for (i, j), alignment in zip(progress, call_each(align, arguments), strict=True):
+        if alignment:
             aligned[i][j], aligned[j][i] = alignment, alignment.inverse()
     checked = [
         _checked(photo, [(photos[j], alignment) for j, alignment in aligned[i].items()])
