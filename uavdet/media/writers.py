@@ -80,7 +80,7 @@ class VideoWriter:
 
         scratch = self._stack.enter_context(atomic_path(self._path))
         container = self._stack.enter_context(av.open(f"file:{scratch}", "w", format="mp4"))
-        stream: Any = container.add_stream("libx264", self._rate, {"preset": "veryfast"})
+        stream: Any = container.add_stream("libx264", self._rate, {"preset": "superfast"})
         stream.width = width + width % 2  # 4:2:0 needs even sides; the encoder scales each frame to these
         stream.height = height + height % 2
         stream.pix_fmt = "yuv420p"
