@@ -38,7 +38,7 @@ def parse_arguments() -> Namespace:
     add("dataset", type=Path, help="the training set to take objects from")
     add("terrain", type=Path, help="a data set of ground; label or ignore the few real objects in it")
     add("--model", required=True, help="the model whose false alarms are wanted")
-    add("--paste", nargs="+", required=True, metavar="CLASS", help="the classes to paste")
+    add("--paste", nargs="+", default=[], metavar="CLASS", help="the classes to paste (default: none)")
     add("--out", type=Path, required=True, metavar="DIR")
     add("--looks", type=int, default=4, metavar="N", help="at each picture, in other scales and colours (default: 4)")
     add("--pictures", type=int, default=400, metavar="N", help="the most to write (default: 400)")
@@ -48,7 +48,7 @@ def parse_arguments() -> Namespace:
 def run(args: Namespace) -> int:
     rng = np.random.default_rng(0)
     train = load_training(args.dataset)
-    cutouts = _cutouts(train, args.paste, rng)
+    cutouts = _cutouts(train, args.paste, rng) if args.paste else []
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
     with Detector(args.model) as detector:
@@ -123,8 +123,8 @@ def _add_objects(
 ) -> Iterator[dict[str, Any]]:
     """Paste onto rows x columns of patches. Yields the labels."""
     for row, column in np.ndindex(grid.shape[:2]):
-        class_id, cutout = cutouts[int(rng.integers(len(cutouts)))]
-        if rng.random() < OBJECT_SHARE:
+        if cutouts and rng.random() < OBJECT_SHARE:
+            class_id, cutout = cutouts[int(rng.integers(len(cutouts)))]
             left, top, width, height = paste(cutout, grid[row, column], rng)
             yield {"category_id": class_id, "bbox": [column * PATCH + left, row * PATCH + top, width, height]}
 
