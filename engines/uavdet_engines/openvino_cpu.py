@@ -26,7 +26,7 @@ import openvino  # noqa: E402
 
 FIXED_SHAPES = 6  # each holds its own activations
 RUNS_BEFORE_COMPILING = 100  # by then, the flexible form has lost about the time that compiling takes
-MOST_STREAMS = 4
+STREAMS = 2  # with more, two runs that meet would leave cores idle
 LARGEST_SIDE_BY_SIDE = 3 * 1920 * 1088  # input values; a larger run fills the cores alone, and its copies cost memory
 
 Tensor = NDArray[Any]
@@ -43,7 +43,7 @@ class OpenVinoNetwork:
         """Unless `exact`, floating point is bfloat16 where the CPU has it. `cache` gives a store for a key."""
         self._compiler = _Compiler(graph, exact, cache)
         self.precision = self._compiler.precision
-        self.streams = min(usable_cores(), MOST_STREAMS)
+        self.streams = 1 if usable_cores() % STREAMS else STREAMS
         self._lock = threading.Lock()
         self._alone = threading.Lock()
         self._running = 0
@@ -66,7 +66,8 @@ class OpenVinoNetwork:
         """The outputs for `count` tensors of one shape. Each starts as soon as it is made."""
         form = self._form(shape)
         with _explained(shape), self._counted() as others, ExitStack() as stack:
-            if (count == 1 and not others) or self._streams_for(shape) == 1:
+            side_by_side = self._streams_for(shape) > 1 and (count > 1 or (others and form.is_ready(self.streams)))
+            if not side_by_side:
                 request = stack.enter_context(form.request(1))
                 with self._alone:
                     return [list(request.infer(tensor, share_inputs=True).to_tuple()) for tensor in tensors]
@@ -115,6 +116,7 @@ class _Form:
         self._shape = shape
         self._lock = threading.Lock()
         self._models: dict[int, Any] = {}  # by number of streams
+        self._asked: set[int] = set()
         self._spare: defaultdict[int, SimpleQueue[Any]] = defaultdict(SimpleQueue)
 
     def model(self, streams: int) -> Any:
@@ -123,6 +125,13 @@ class _Form:
                 if streams not in self._models:
                     self._models[streams] = self._compiler.compile(self._shape, streams)
         return self._models[streams]
+
+    def is_ready(self, streams: int) -> bool:
+        """If not, it is compiled in the background, as a live frame must not wait for that."""
+        if streams not in self._models and streams not in self._asked:
+            self._asked.add(streams)
+            threading.Thread(target=self.model, args=[streams], name="uavdet-compile", daemon=False).start()
+        return streams in self._models
 
     @contextmanager
     def request(self, streams: int) -> Iterator[Any]:
