@@ -8,7 +8,7 @@ from support.scenes import encode
 from support.traffic import SIZE, picture, pose, write_clip
 from uavdet.media.images import read_image
 from uavdet.media.video import read_frames
-from uavdet.media.writers import write_picture
+from uavdet.media.writers import video_writer, write_picture
 
 GATE = ["--line", "gate=160,20,160,130"]
 
@@ -138,3 +138,12 @@ def test_a_photo_is_refused_and_is_not_a_count_of_zero(uavdet, patches, name):
     write_picture(Path(name), picture(traffic(0)))
     outcome = uavdet("count", name, "--out", "out")
     assert (outcome.status, "uavdet detect" in outcome.err, list(Path().glob("out/*"))) == (1, True, [])
+
+
+@pytest.mark.parametrize(("times", "status", "said"), [((0, 6, 12), 1, "too far"), ((0, 0.1, 6), 0, "counted anew")])
+def test_frames_too_far_apart_to_follow_are_told(uavdet, patches, times, status, said):
+    with video_writer(Path("lapse.mp4"), 30) as writer:
+        for time_s in times:
+            writer.write(picture(traffic(0)), time_s)
+    outcome = uavdet("count", "lapse.mp4", "--out", "out")
+    assert (outcome.status, said in outcome.err, Path("out/counts.csv").exists()) == (status, True, not status)

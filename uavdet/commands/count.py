@@ -25,6 +25,7 @@ from uavdet.tracking import tables
 from uavdet.tracking.counter import TrackCounter
 from uavdet.tracking.drawing import draw_gates, paths_picture
 from uavdet.tracking.gates import Line, Zone
+from uavdet.tracking.tracker import MAX_GAP_S
 
 _VIDEO = "annotated.mp4"
 _DEFAULT_RATE = 25
@@ -79,7 +80,11 @@ def run(args: Namespace) -> int:
             if count.frames == 1:  # no track is ever confirmed in one frame
                 cause = fault or "counting needs a video, and this is one picture: use `uavdet detect`"
                 raise ImageError(f"{args.video}: {cause}")
+            if count.gaps and count.gaps == count.frames - 1:
+                raise ImageError(f"{args.video}: its frames are over {MAX_GAP_S:g} s apart, too far to follow objects")
             count.save(args.out)
+    if args.no_video and (args.out / _VIDEO).exists():
+        print(f"warning: {args.out / _VIDEO} is from an earlier run", file=sys.stderr)
     if fault:
         raise ImageError(f"{args.video}: {fault}") from fault
     return 0
@@ -97,7 +102,9 @@ class _Count:
         self._mot_lines = mot_lines
         self._first_frame: Pixels | None = None
         self._truncated = False
+        self._time_s: float | None = None
         self.frames = 0
+        self.gaps = 0  # between frames, at which every track ends
 
     def add(self, found: Detections, pixels: Pixels) -> None:
         if not self._counter.ground.has_had_texture:  # a clip may fade in
@@ -106,6 +113,9 @@ class _Count:
         self._mot_lines.writelines(tables.mot_lines(found))
         self._truncated |= found.truncated
         self.frames += 1
+        if self._time_s is not None and found.time_s is not None:
+            self.gaps += found.time_s - self._time_s > MAX_GAP_S
+        self._time_s = found.time_s
 
     def annotated(self, found: Detections, pixels: Pixels) -> Pixels:
         canvas = annotate(pixels, found[self._wanted[found.class_ids]].to_dict())
@@ -137,6 +147,8 @@ class _Count:
         counter = self._counter
         if self._truncated:
             yield "some frames had more objects than --max-detections"
+        if self.gaps:
+            yield f"the video has gaps of over {MAX_GAP_S:g} s ({self.gaps}): objects are counted anew after each"
         if counter.gates and not counter.ground.has_had_texture:
             yield "the ground has too little texture to follow, so the camera was taken to stand still"
         if counter.lost:
