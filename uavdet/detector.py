@@ -137,10 +137,10 @@ class Detector:
         decode_s = time.perf_counter() - began
         return Job(picture, views, selection, wanted, options.max_detections, self.manifest.classes, decode_s)
 
-    def advance(self, jobs: Sequence[Job]) -> None:
-        """Run one batch of passes, taken in turn from `jobs`. The first unfinished job always gets one."""
+    def advance(self, jobs: Sequence[Job], most: int | None = None) -> None:
+        """Run a batch of passes, or `most`, taken in turn from `jobs`. The first unfinished job always gets one."""
         began = time.perf_counter()
-        passes = list(islice(_round_robin(jobs), self.batch))
+        passes = list(islice(_round_robin(jobs), most or self.batch))
         if not passes:
             return
         passes = passes[: _power_of_two_within(len(passes))]  # a GPU keeps a graph for each batch size

@@ -53,8 +53,8 @@ class OpenVinoNetwork:
         self._flexible_runs: Counter[Shape] = Counter()
 
     def prepare(self, shape: Shape, runs: int, *, fixed: bool = False) -> None:
-        """Compile what `runs` coming runs of `shape` need. A `fixed` shape never again takes the flexible form."""
-        if fixed:
+        """Compile for `runs` coming runs. A `fixed` shape avoids the flexible form, if that rounds differently."""
+        if fixed and not self._compiler.forms_agree:
             self._always_fixed.add(shape)
         with _explained(shape):
             self._form(shape, runs).model(self._streams_for(shape) if runs > 1 else 1)
@@ -66,15 +66,16 @@ class OpenVinoNetwork:
         """The outputs for `count` tensors of one shape. Each starts as soon as it is made."""
         form = self._form(shape)
         with _explained(shape), self._counted() as others, ExitStack() as stack:
-            side_by_side = self._streams_for(shape) > 1 and (count > 1 or (others and form.is_ready(self.streams)))
-            if not side_by_side:
+            streams = form.nearest_ready(self._streams_for(shape) if count > 1 or others else 1)
+            if streams == 1:
                 request = stack.enter_context(form.request(1))
                 with self._alone:
                     return [list(request.infer(tensor, share_inputs=True).to_tuple()) for tensor in tensors]
             started = []
             for tensor in tensors:
-                request = stack.enter_context(form.request(self.streams))
+                request = stack.enter_context(form.request(streams))
                 request.start_async(tensor, share_inputs=True)
+                stack.callback(request.wait)  # after an error too, or it would read an input that is freed
                 started.append(request)
             for request in started:
                 request.wait()
@@ -126,12 +127,15 @@ class _Form:
                     self._models[streams] = self._compiler.compile(self._shape, streams)
         return self._models[streams]
 
-    def is_ready(self, streams: int) -> bool:
-        """If not, it is compiled in the background, as a live frame must not wait for that."""
-        if streams not in self._models and streams not in self._asked:
+    def nearest_ready(self, streams: int) -> int:
+        """`streams`, or else a number that is compiled while that is in the background. A live frame must not wait."""
+        ready = list(self._models)
+        if not ready or streams in ready:
+            return streams
+        if streams not in self._asked:
             self._asked.add(streams)
             threading.Thread(target=self.model, args=[streams], name="uavdet-compile", daemon=False).start()
-        return streams in self._models
+        return ready[0]
 
     @contextmanager
     def request(self, streams: int) -> Iterator[Any]:
@@ -157,7 +161,8 @@ class _Compiler:
             "INFERENCE_NUM_THREADS": thread_limit(),
             "ENABLE_CPU_PINNING": False,  # decoding shares the cores
         }
-        if b"Softmax" not in graph:
+        self.forms_agree = b"Softmax" not in graph
+        if self.forms_agree:
             # These fused kernels round differently in a fixed shape, and speed up only attention and upsampling.
             self._config["SNIPPETS_MODE"] = "DISABLE"
         cpu = self._core.get_property("CPU", "FULL_DEVICE_NAME")

@@ -87,14 +87,15 @@ def test_a_stream_keeps_its_order_and_goes_on_after_a_bad_image(patches):
     assert [len(results[0]), type(results[1]), type(results[2]), len(results[3])] == [3, ImageError, ImageError, 0]
 
 
-def test_a_source_that_breaks_off_has_its_earlier_frames_answered(patches):
+@pytest.mark.parametrize("error", [ImageError, OSError])
+def test_a_source_that_breaks_off_has_its_earlier_frames_answered(patches, error):
     def video():
         yield from [FRAME] * 3
-        raise ImageError("cut off")
+        raise error("cut off")
 
     results = patches.stream(video())
     assert [len(next(results)) for _ in range(3)] == [3, 3, 3]
-    with pytest.raises(ImageError):
+    with pytest.raises(error):
         next(results)
 
 

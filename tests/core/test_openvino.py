@@ -60,6 +60,7 @@ def noise(seed, height=96):
 @pytest.mark.parametrize("largest", [0, 10**6])
 def test_passes_side_by_side_keep_their_own_results(tiny, monkeypatch, largest):
     monkeypatch.setattr(openvino_cpu, "LARGEST_SIDE_BY_SIDE", largest)
+    tiny._pipeline._openvino.prepare((1, 96, 128, 3), 2)
     jobs = [tiny.prepare(noise(seed), Options()) for seed in range(2)]
     tiny.advance(jobs)
     together = [job.result().scores.tolist() for job in jobs]
@@ -90,7 +91,7 @@ def test_compiling_a_new_shape_holds_up_no_other_image(tiny, monkeypatch):
 
 def test_a_fixed_shape_is_compiled_however_many_came_before():
     compiled = []
-    network = openvino_cpu.OpenVinoNetwork(graph("Neg"), cache=compiled.append)
+    network = openvino_cpu.OpenVinoNetwork(graph("Softmax"), cache=compiled.append)
     for length in range(1, openvino_cpu.FIXED_SHAPES + 1):
         network.run(np.ones(length, np.float32))
     network.prepare((50,), 1, fixed=True)
@@ -104,3 +105,18 @@ def test_the_default_model_gives_the_same_in_the_flexible_form(monkeypatch):
     monkeypatch.setattr(openvino_cpu, "FIXED_SHAPES", 0)
     assert len(fixed)
     assert Detector(size=320, backend="openvino")(pixels, conf=0).scores.tolist() == fixed.scores.tolist()
+
+
+def test_an_error_between_two_passes_leaves_none_running(monkeypatch):
+    monkeypatch.setattr(openvino_cpu, "usable_cores", lambda: 2)
+    network, waited = openvino_cpu.OpenVinoNetwork(graph("Neg")), []
+    wait = openvino_cpu.openvino.InferRequest.wait
+    monkeypatch.setattr(openvino_cpu.openvino.InferRequest, "wait", lambda request: waited.append(wait(request)))
+
+    def tensors():
+        yield np.ones(8, np.float32)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        network.run_each((8,), tensors(), 2)
+    assert waited

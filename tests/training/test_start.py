@@ -108,3 +108,8 @@ def test_palettes_follow_a_thermal_start_only_for_grey_pictures(shapes, tmp_path
     assert not starting_network(TrainSettings(), grey)[1].thermal
     with pytest.raises(OptionError, match=r"red\.png is in colour"):
         starting_network(TrainSettings(thermal=True), colour)
+
+
+def test_untrained_norms_cannot_be_frozen():
+    with pytest.raises(OptionError, match="--freeze-norm"):
+        starting_network(TrainSettings(model="fa-s", freeze_norm=True), data())

@@ -25,7 +25,7 @@ class Manifest(Versioned):
 
     name: str
     classes: tuple[str, ...] = Field(min_length=1)
-    architecture: dict[str, JsonValue] = Field(description="Rebuilds the PyTorch module; serving never reads it.")
+    architecture: dict[str, JsonValue] = Field(description="Rebuilds the PyTorch module, or marks an imported model.")
     input_size: int = Field(640, gt=0, description="The default long side of the network's input, in pixels.")
     size_multiple: int = Field(32, gt=0, description="The input's height and width are multiples of this.")
     canvas: Size | None = Field(

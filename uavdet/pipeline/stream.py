@@ -25,7 +25,7 @@ def run_in_order(
     stopped = threading.Event()
     decoders = ThreadPoolExecutor(min(batch, usable_cores()), "uavdet-decode")
     network = ThreadPoolExecutor(workers, "uavdet-network")
-    failure: UavdetError | None = None
+    failure: Exception | None = None
 
     def finish(decoded: Future[Job]) -> Outcome:
         jobs.popleft()
@@ -46,7 +46,7 @@ def run_in_order(
                 job = decoders.submit(prepare, next(images))
             except StopIteration:
                 break
-            except UavdetError as error:  # a video that breaks off still gets its earlier frames answered
+            except Exception as error:  # noqa: BLE001 - raised below, once the earlier images are answered
                 failure = error
                 break
             jobs.append(job)

@@ -47,6 +47,8 @@ class Calibration:
 
     @classmethod
     def of(cls, paths: Sequence[Path]) -> "Calibration":
+        if len(paths) < 2:
+            raise ModelError("int8 needs at least 2 images.")
         count = min(len(paths), MOST_IMAGES)
         picked = [paths[index * len(paths) // count] for index in range(count)]
         return cls([path for index, path in enumerate(picked) if index % 3 != 1], picked[1::3])

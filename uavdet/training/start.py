@@ -34,6 +34,8 @@ def starting_network(settings: TrainSettings, train: Dataset) -> tuple[Detection
     source = None if given else trained
     if settings.start_from:
         source = load_trained(settings.start_from)
+    if settings.freeze_norm and not source:
+        raise OptionError("--freeze-norm needs trained weights to start from.")
     torch.manual_seed(settings.seed)
     network = build(architecture, len(classes))
     model_size = trained[1].input_size if trained else input_rules.USUAL_SIZE

@@ -81,8 +81,8 @@ class Trainer:
         val = session.validator.dataset if session.validator else None
         try:
             findings = write_int8(folder.best, folder.int8, session.train, val)
-        except UavdetError as error:
-            session.say(f"  None was written. As export-engine would say: {error}")
+        except (UavdetError, OSError) as error:  # the run itself has succeeded
+            session.say(f"  None was written; export-engine --precision int8 can try again. {error}")
             return
         for finding in findings:
             session.say(f"  {finding}")

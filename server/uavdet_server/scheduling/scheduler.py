@@ -176,9 +176,11 @@ class Scheduler:
         detector = batch[0].lane.detector
         jobs = [ticket.job for ticket in batch if ticket.job]
         before = [job.remaining for job in jobs]
+        # A still's tiles may fill every worker's cores only while nothing else is in hand.
+        most = 1 if detector.workers > 1 and len(self._tickets) > 1 else None
         failure = None
         try:
-            detector.advance(jobs)
+            detector.advance(jobs, most)
         except Exception as error:  # noqa: BLE001 - as above
             failure = self._explain(error, detector, network=True)
         with self._lock:

@@ -66,7 +66,7 @@ def run(args: Namespace) -> int:
 
 
 def _grids(detector: Detector, args: Namespace, rng: np.random.Generator) -> Pixels:
-    """Pictures x rows x columns of patches: half of them the worst false alarms, and half plain ground."""
+    """Pictures x rows x columns of patches: half of them the worst false alarms, and half the plainest."""
     looks = tqdm(datasets.load(args.terrain).samples * args.looks, "Mining", disable=None)
     mined = [found for sample in looks for found in mine(detector, sample, rng)]
     columns = max(detector.manifest.input_size // PATCH, ROWS)

@@ -1,9 +1,11 @@
 """Finds the patches of terrain on which a model sees objects that are not there."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from uavdet.datasets import Sample
 from uavdet.detector import Detector
@@ -15,12 +17,12 @@ PATCH = 192  # pixels a side
 SCALES = (0.3, 1.2)  # the range in which each picture is looked at
 LEAST_SCORE = 0.02
 SWAPPED_SHARE = 0.3  # of looks, whose colour channels change places
-MOST_A_LOOK = 24  # so that one confusing picture cannot fill the set
+MOST_A_LOOK = 18  # so that one confusing picture cannot fill the set
 PLAIN_A_LOOK = 6  # patches from anywhere, as lumps and people stand out on plain ground
 
 
 def mine(detector: Detector, sample: Sample, rng: np.random.Generator) -> Iterator[tuple[float, Pixels]]:
-    """Scores and patches from one look at `sample`: plain ground, which scores 0, and then its false alarms.
+    """Scores and patches from one look at `sample`: its false alarms, and then plain ground, which scores 0.
 
     Its labelled boxes are real, and left out.
     """
@@ -31,18 +33,22 @@ def mine(detector: Detector, sample: Sample, rng: np.random.Generator) -> Iterat
     real = np.concatenate([sample.boxes, sample.ignored]) * scale
     last_corner = np.array(pixels.shape[1::-1]) - PATCH
     taken = np.zeros((0, 4), np.float32)
-    plain = [(centre, 0.0) for centre in rng.uniform(0, pixels.shape[1::-1], (PLAIN_A_LOOK, 2))]
-    alarms = zip((found.boxes[:, :2] + found.boxes[:, 2:]) / 2, found.scores.tolist(), strict=True)
-    for centre, score in [*plain, *alarms]:
-        corner = centre - PATCH * rng.uniform(0.3, 0.7, 2)
-        left, top = corner.clip(0, last_corner).astype(int)
+
+    def cut(centre: NDArray[Any]) -> Pixels | None:
+        nonlocal taken
+        left, top = (centre - PATCH * rng.uniform(0.3, 0.7, 2)).clip(0, last_corner).astype(int)
         patch = np.array([[left, top, left + PATCH, top + PATCH]], np.float32)
         if iou(patch, real).any() or (iou(patch, taken) > 0.25).any():
-            continue
-        yield score, pixels[top : top + PATCH, left : left + PATCH].copy()
+            return None
         taken = np.concatenate([taken, patch])
-        if len(taken) == MOST_A_LOOK:
-            return
+        return pixels[top : top + PATCH, left : left + PATCH].copy()
+
+    for box, score in zip(found.boxes, found.scores.tolist(), strict=True):
+        if len(taken) < MOST_A_LOOK and (alarm := cut((box[:2] + box[2:]) / 2)) is not None:
+            yield score, alarm
+    for centre in rng.uniform(0, pixels.shape[1::-1], (PLAIN_A_LOOK, 2)):
+        if (plain := cut(centre)) is not None:
+            yield 0, plain
 
 
 def _padded(pixels: Pixels, side: int) -> Pixels:
