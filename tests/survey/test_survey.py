@@ -133,11 +133,19 @@ def test_an_interrupted_survey_resumes(survey, network, monkeypatch, tmp_path):
 
 
 def test_a_changed_photo_or_setting_is_looked_at_again(survey, tmp_path):
-    assert len(survey({"a.jpg": one_patch()}).finds) == 1
+    assert len(survey({"a.jpg": one_patch(), "b.jpg": tagged()}).finds) == 1
     assert survey({}, "--classes", "blue").finds == []
     assert len(survey({}).finds) == 1
     assert survey({"a.jpg": tagged()}).finds == []
-    assert [path.suffix for path in (tmp_path / "out/report_files").iterdir()] == [".state"]
+    assert [path.suffix for path in (tmp_path / "out/report_files").iterdir()] == [".state"] * 2
+
+
+def test_another_card_does_not_replace_a_report(survey, tmp_path):
+    survey({"a.jpg": one_patch()})
+    before = {path: path.read_bytes() for path in (tmp_path / "out").rglob("*.*")}
+    outcome = survey({"a.jpg": tagged()})
+    assert outcome.status == 1 and "a survey of other photos" in outcome.err
+    assert {path: path.read_bytes() for path in (tmp_path / "out").rglob("*.*")} == before
 
 
 NAME = '=1+1 <b>&"é\x01.jpg'

@@ -121,6 +121,8 @@ def _examine_all(
             keys[source] = store.key(source)
         except OSError as error:
             fail(source, error.strerror)
+    if store.holds_only_others(keys.values()):
+        raise UavdetError("--out holds a survey of other photos, which would be lost. Give another folder.")
     photos = {source: photo for source, key in keys.items() if (photo := store.photo(key))}
     waiting = [source for source in keys if source not in photos]
     if photos:

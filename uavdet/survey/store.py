@@ -1,7 +1,6 @@
 """A survey's folder. Each photo's work is stored when it is done, so that a killed survey resumes."""
 
 import hashlib
-import os
 import re
 import zlib
 from collections.abc import Collection
@@ -16,8 +15,8 @@ from uavdet.survey.alignment import FEATURE, Features
 from uavdet.survey.photos import Examined, Photo, strips
 
 FILES = "report_files"
-_KEY_LENGTH = 20
-_OWN_FILE = re.compile(rf"([0-9a-f]{{{_KEY_LENGTH}}})(-\d+)?\.(jpg|state)")
+_HALF_KEY = 10  # hex digits
+_OWN_FILE = re.compile(rf"([0-9a-f]{{{2 * _HALF_KEY}}})(-\d+)?\.(jpg|state)")
 
 
 class Store:
@@ -27,10 +26,14 @@ class Store:
         self._folder.mkdir(parents=True, exist_ok=True)
 
     def key(self, source: Source) -> str:
-        """Changes with the file and the settings."""
+        """Its first half tells the photo, even if copied or moved. The second changes with the file and the settings."""
         stat = source.path.stat()
-        identity = f"{self._settings}\0{source.name}\0{stat.st_size}\0{stat.st_mtime_ns}"
-        return hashlib.sha256(os.fsencode(identity)).hexdigest()[:_KEY_LENGTH]
+        return _digest(source.path.name, stat.st_size) + _digest(self._settings, source.name, stat.st_mtime_ns)
+
+    def holds_only_others(self, keys: Collection[str]) -> bool:
+        """Whether there are results here, and all are of other photos."""
+        stored = {path.name[:_HALF_KEY] for path in self._folder.iterdir() if is_stored_file(path)}
+        return bool(stored) and stored.isdisjoint(key[:_HALF_KEY] for key in keys)
 
     def save(self, key: str, examined: Examined) -> None:
         for name, picture in zip(_picture_names(key, examined.photo), examined.pictures, strict=True):
@@ -62,6 +65,10 @@ class Store:
 def is_stored_file(path: Path) -> bool:
     """Whether a survey wrote it. An earlier report may lie among the photos."""
     return path.parent.name == FILES and bool(_OWN_FILE.fullmatch(path.name))
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:_HALF_KEY]
 
 
 def _picture_names(key: str, photo: Photo) -> list[str]:
