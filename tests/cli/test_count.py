@@ -23,7 +23,7 @@ def clip(pictures):
 
 
 def table(name="counts.csv"):
-    with Path("out", name).open(encoding="utf-8") as file:
+    with Path("out", name).open(encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
 
 

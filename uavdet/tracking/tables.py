@@ -37,7 +37,8 @@ def write_mot(path: Path, lines: Iterable[str], ids: Collection[int]) -> None:
 
 
 def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+    # Excel needs the byte-order mark to read UTF-8.
+    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(header)
         writer.writerows(map(_field, row) for row in rows)
