@@ -26,7 +26,7 @@ class Store:
         self._folder.mkdir(parents=True, exist_ok=True)
 
     def key(self, source: Source) -> str:
-        """Its first half tells the photo, even if copied or moved. The second changes with the file and the settings."""
+        """The first half tells the photo, even if it is moved. The second changes with the file and the settings."""
         stat = source.path.stat()
         return _digest(source.path.name, stat.st_size) + _digest(self._settings, source.name, stat.st_mtime_ns)
 
