@@ -27,9 +27,9 @@ from uavdet.training.terrain.pasting import Cutout, cut_out, paste
 
 ROWS = 3  # of patches in a picture
 CUTOUTS_A_CLASS, CUTOUTS_AN_IMAGE = 500, 3
-OBJECT_SHARE, HEAP_SHARE = 0.1, 0.12  # of patches
-MOST_DECOYS = 3  # on a patch
-TRIES = 4  # at each decoy, of which the one that fools the model most is kept
+OBJECT_SHARE, HEAP_SHARE = 0.1, 0.25  # of patches
+MOST_DECOYS = 6  # on a patch
+TRIES = 3  # at each decoy, of which the one that fools the model most is kept
 
 
 def parse_arguments() -> Namespace:

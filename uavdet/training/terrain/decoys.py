@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from uavdet.media.images import Pixels
 from uavdet.training.terrain.pasting import MARGIN, Cutout, paste
 
-SIDES = (16, 96)
+SIDES = (20, 110)
 HEAPED = (10, 40)  # lumps in a heap
 ROCK_SHARE = 0.7  # the others keep the ground's colours, as plants do
 
