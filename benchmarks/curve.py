@@ -17,7 +17,7 @@ from uavdet import Detector, datasets, evaluation
 from uavdet.datasets import Dataset, Sample
 from uavdet.options import Tile
 
-SIZES = (480, 640, 800, 960, 1280)
+SIZES = (480, 640, 800, 1080, 1280)
 TILES: tuple[Tile, ...] = ("off", 1920, "auto", 960)
 GRID = 3  # frames along each side of a still
 

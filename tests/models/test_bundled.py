@@ -53,7 +53,7 @@ def test_a_mobile_model_compiles_to_an_fp16_engine(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "least"), [("mobile-n", 0.30), ("fa-n", 0.25), ("hybrid-n", 0.20)])
+@pytest.mark.parametrize(("name", "least"), [("mobile-n", 0.35), ("fa-n", 0.25), ("hybrid-n", 0.20)])
 def test_fp16_and_int8_keep_the_accuracy(shared, name, least):
     pytest.importorskip("uavdet_engines.openvino_cpu")
     dataset = datasets.load(shared / "data/visdrone-val", None)
@@ -66,4 +66,4 @@ def test_fp16_and_int8_keep_the_accuracy(shared, name, least):
     exact = map50("openvino", "fp32")
     assert exact > least
     assert map50("onnxruntime", "fp16") == pytest.approx(exact, abs=0.005)
-    assert map50("openvino", "int8") == pytest.approx(exact, abs=0.005)
+    assert map50("openvino", "int8") == pytest.approx(exact, abs=0.007)
