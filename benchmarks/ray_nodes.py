@@ -33,7 +33,7 @@ if __name__ == "__main__":
     with without_api_server():
         nodes = Cluster(True, head_node_args={"num_cpus": 1, "include_dashboard": False})
     try:
-        one = seconds(sys.argv[1], nodes.address)
+        one = min(seconds(sys.argv[1], nodes.address) for _ in range(2))  # the first run fills the compile cache
         os.sched_setaffinity(0, [SECOND_CORE])  # the node's processes inherit it
         nodes.add_node(num_cpus=1)
         os.sched_setaffinity(0, [FIRST_CORE])
