@@ -17,6 +17,7 @@ RETINA = NARROW | {"pyramid_width": 32}
 
 VARIANTS = {
     "mobile, narrow pyramid": ("mobile-n", {"pyramid_width": 32}),
+    "mobile, convnext": ("mobile-n", {"backbone": "convnext", "pyramid_width": 32}),
     "fa": ("fa-n", NARROW),
     "hybrid": ("hybrid-n", NARROW),
     "retina": ("hybrid-retina", RETINA),

@@ -16,7 +16,7 @@ from uavdet.commands import main
 from uavdet.models import checkpoint
 from uavdet.training.data import load_splits
 from uavdet.training.run_folder import RunFolder
-from uavdet.training.teacher import Teacher
+from uavdet.training.teacher import MapTeacher
 
 RETINA = [
     "--model",
@@ -82,8 +82,8 @@ def test_a_student_s_maps_approach_its_teacher_s_and_the_manifest_credits_it(com
     assert manifest.provenance["taught_by"]["name"] == "elder"
     assert str(tmp_path) not in manifest.model_dump_json()
     images = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
-    judge = Teacher(elder, taught, 64, torch.device("cpu"))
-    assert judge.gap(images, taught.maps(images)) < 0.8 * judge.gap(images, alone.maps(images))
+    near, far = (MapTeacher(elder).gap(images, network.maps(images), *network(images)) for network in (taught, alone))
+    assert near < 0.8 * far
 
 
 @pytest.mark.filterwarnings("ignore:The .grad attribute")  # from within the tracer

@@ -50,7 +50,7 @@ def test_a_hybrid_takes_its_head_from_another_family():
 
 
 def test_the_published_backbone_brings_its_terms_and_nothing_of_the_bundled_model(tmp_path):
-    published = timm.create_model(backbone.NAME).state_dict()
+    published = timm.create_model(backbone.MobileNet.name).state_dict()
     safetensors.torch.save_file(published, tmp_path / "model.safetensors")
     network, manifest = starting_network(TrainSettings(backbone=str(tmp_path / "model.safetensors")), data())
     assert torch.equal(network.backbone.stages[3][0].pw_exp.conv.weight, published["blocks.3.0.pw_exp.conv.weight"])

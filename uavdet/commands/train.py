@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="start from the published ImageNet backbone alone, with no VisDrone in it: from huggingface.co, or FILE",
     )
     add("--start-from", metavar="M", help="take the weights that fit from another model")
-    add("--teacher", metavar="M", help="also learn from a trained model's maps, which speeds up a new backbone")
+    add("--teacher", metavar="M", help="also learn from a trained model's maps or outputs")
     add("--set", type=_switch, action="append", metavar="KEY=VALUE", help="change the architecture, as in carafe=false")
     add(
         "--size",

@@ -17,9 +17,10 @@ class _Settings(BaseModel):
 
 
 class MobileArchitecture(_Settings):
-    """MobileNetV4 under a light pyramid."""
+    """A pretrained backbone under a light pyramid."""
 
     family: Literal["mobile"] = "mobile"
+    backbone: Literal["mobilenet", "convnext"] = "mobilenet"
     pyramid_width: Width = Field(default=64, description="The channels of the pyramid and the head.")
 
 

@@ -12,7 +12,7 @@ from uavdet.models.heads.dense import DenseHead
 from uavdet.models.heads.retina import FeaturePyramid, RetinaHead
 from uavdet.models.hybrid.backbone import HybridBackbone
 from uavdet.models.hybrid.rpformer import REGION_PIXELS
-from uavdet.models.mobile.backbone import MobileBackbone
+from uavdet.models.mobile.backbone import BACKBONES
 from uavdet.models.mobile.pyramid import Pyramid, light_head
 
 
@@ -48,7 +48,7 @@ def build(architecture: Mapping[str, object], classes: int) -> DetectionNetwork:
 
 
 def _mobile(settings: MobileArchitecture, classes: int) -> DetectionNetwork:
-    backbone = MobileBackbone()
+    backbone = BACKBONES[settings.backbone]()
     width = settings.pyramid_width
     return DetectionNetwork(backbone, Pyramid(backbone.widths, width), light_head(width, classes))
 

@@ -18,7 +18,7 @@ from uavdet.training.distributed import ProcessGroup
 from uavdet.training.hardware import mixed_precision, upload
 from uavdet.training.mosaic import Mosaic, Plan
 from uavdet.training.optimizer import Optimizer
-from uavdet.training.teacher import GAIN, Teacher
+from uavdet.training.teacher import Teacher
 
 MAX_GRADIENT_NORM = 10.0
 WARM_UP_STEPS = 3
@@ -65,7 +65,8 @@ class Learner:
             upload(part, target)
         self._optimizer.lr.fill_(lr)
         self._average_rate.fill_(average_rate)
-        self._teacher_gain.fill_(GAIN * (1 - progress))  # it fades, so that the labels can lead past the teacher
+        if self._teacher:
+            self._teacher_gain.fill_(self._teacher.gain(progress))
         self._backward()
         if self._group.size > 1:
             self._group.average([weight.grad for weight in self._weights if weight.grad is not None])
@@ -157,7 +158,8 @@ class Learner:
         """Box rows, class logits, and the gap to the teacher, which is empty with no teacher."""
         maps = self.network.maps(images)
         box_rows, logits = self.network.head(maps)
-        return box_rows, logits, self._teacher.gap(images, maps)[None] if self._teacher else images.new_zeros(0)
+        gap = self._teacher.gap(images, maps, box_rows, logits)[None] if self._teacher else images.new_zeros(0)
+        return box_rows, logits, gap
 
     @torch.no_grad()
     def _apply_gradients(self) -> None:

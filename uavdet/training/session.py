@@ -32,7 +32,7 @@ from uavdet.training.run_folder import RunFolder, pack
 from uavdet.training.scale import min_scale
 from uavdet.training.settings import Acceleration, RunState, TrainSettings
 from uavdet.training.start import load_trained, starting_network
-from uavdet.training.teacher import Teacher
+from uavdet.training.teacher import teacher_for
 from uavdet.training.validation import Validator
 from uavdet.training.views import Viewer
 
@@ -127,7 +127,11 @@ class Session:
         network = build(manifest.architecture, len(manifest.classes))
         teacher = None
         if settings.teacher:
-            teacher = Teacher(load_trained(settings.teacher)[0], network, settings.crop, self.device)
+            elder, elder_manifest = load_trained(settings.teacher)
+            teacher = teacher_for(
+                network, elder, settings.crop, same_classes=elder_manifest.classes == manifest.classes
+            )
+            elder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         optimizer = Optimizer(network, settings.optimizer, settings.weight_decay, self.device)
         self.learner = Learner(

@@ -14,8 +14,7 @@ from uavdet.datasets import Dataset
 from uavdet.errors import ModelError, OptionError
 from uavdet.models import PRESETS, DetectionNetwork, build, checkpoint, preset
 from uavdet.models.architecture import parse
-from uavdet.models.mobile import backbone
-from uavdet.models.mobile.backbone import MobileBackbone
+from uavdet.models.mobile.backbone import TimmBackbone
 from uavdet.names import class_key
 from uavdet.training import input_rules
 from uavdet.training.settings import HUB, TrainSettings
@@ -61,19 +60,20 @@ def starting_network(settings: TrainSettings, train: Dataset) -> tuple[Detection
 
 def _load_backbone(network: DetectionNetwork, source: str) -> dict[str, JsonValue]:
     """Give `network` its backbone's published weights. Returns their credit."""
-    if not isinstance(network.backbone, MobileBackbone):
+    backbone = network.backbone
+    if not isinstance(backbone, TimmBackbone):
         raise OptionError("--backbone needs a model of the mobile family. For the others, use --scratch.")
     file = None if source == HUB else Path(source).expanduser()
-    advice = f"Give --backbone the model.safetensors of huggingface.co/timm/{backbone.NAME}"
+    advice = f"Give --backbone the model.safetensors of huggingface.co/timm/{backbone.name}"
     if file and not (file.is_file() and file.suffix == ".safetensors"):  # timm would unpickle any other kind
         raise ModelError(f"{file} is not a .safetensors file. {advice}")
     try:
-        network.backbone = MobileBackbone.pretrained(file)
+        network.backbone = backbone.pretrained(file)
     except (OSError, RuntimeError, SafetensorError) as error:
         cause = str(error).partition("\n")[0]
         raise ModelError(f"The backbone cannot be loaded from {file or 'the hub'}: {cause}\n{advice}") from error
     share = _size(network.backbone.state_dict()) / _size(network.state_dict())
-    return {"name": f"timm/{backbone.NAME}", "terms": backbone.TERMS, "share_of_weights": round(share, 3)}
+    return {"name": f"timm/{backbone.name}", "terms": backbone.terms, "share_of_weights": round(share, 3)}
 
 
 def _size(tensors: Mapping[str, Tensor]) -> int:
