@@ -82,7 +82,7 @@ def test_a_stream_is_answered_between_the_passes_of_a_tiled_still(server, pool):
 def test_waiting_work_is_batched_and_each_caller_gets_its_own_result(serve, pool, monkeypatch):
     server, batches = serve(batch=4), []
     advance = server.detector.advance
-    monkeypatch.setattr(server.detector, "advance", lambda jobs: (batches.append(len(jobs)), advance(jobs)))
+    monkeypatch.setattr(server.detector, "advance", lambda jobs, most: (batches.append(len(jobs)), advance(jobs, most)))
     server.network.hold()
     requests = [pool.submit(server.detect, jpeg(0))]
     assert server.network.entered.wait(PATIENCE_S)  # a lone request waits for no other
