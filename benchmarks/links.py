@@ -57,11 +57,11 @@ def encode(pictures, codec="h264", *, rtp=False, refresh=False, bit_rate=4_000_0
     muxer = {"packetsize": str(DATAGRAM), "rtpflags": "skip_rtcp"} if rtp else {"flush_packets": "1"}
     with av.open(pieces, "w", "rtp" if rtp else "mpegts", container_options=muxer) as output:
         stream = output.add_stream(name, RATE, options | {"preset": "ultrafast", "tune": "zerolatency"})
-        stream.bit_rate = bit_rate
-        stream.thread_count = 1
+        stream.codec_context.bit_rate = bit_rate
+        stream.codec_context.thread_count = 1
         for picture in pictures:
             if not frames:
-                stream.height, stream.width = picture.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = picture.shape[:2]
             output.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
             data = io.BytesIO(b"".join(pieces))
             frames.append(list(pieces if rtp else iter(lambda data=data: data.read(DATAGRAM), b"")))

@@ -164,7 +164,7 @@ def encode_video(pictures, container="h264", codec=None, rate=25, keyframes=10, 
     data = io.BytesIO()
     with av.open(data, "w", format=container, options=muxer) as output:
         stream = output.add_stream(codec, rate, options.get(codec, {}))
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
         for picture in pictures:
             output.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
         output.mux(stream.encode())

@@ -62,7 +62,8 @@ def _mosaic(samples: list[Sample], across: int, down: int, width: int, height: i
 def _clip(picture: np.ndarray, path: Path) -> Path:
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", Fraction(30), {"preset": "ultrafast", "g": "30", "coder": "cabac"})
-        stream.width, stream.height, stream.bit_rate = 1920, 1080, 8_000_000
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.bit_rate = 1920, 1080, 8_000_000
         for index in range(CLIP_FRAMES):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(picture, 6 * index, 1), format="bgr24")))
         container.mux(stream.encode())

@@ -5,9 +5,9 @@ import pytest
 from uavdet.media import demux
 
 
-@pytest.mark.parametrize(("version", "used"), [("17.1.0", False), ("18.0.0", True)])
+@pytest.mark.parametrize(("version", "used"), [(17, False), (18, True)])
 def test_hardware_is_used_only_where_pyav_keeps_a_frames_properties(monkeypatch, version, used):
-    monkeypatch.setattr(demux.av, "__version__", version)
+    monkeypatch.setattr(demux, "_PYAV", version)
     monkeypatch.setattr(demux, "hwdevices_available", lambda: ["cuda"])
     monkeypatch.setattr(demux, "HWAccel", str)
     monkeypatch.setattr(demux.av, "CodecContext", SimpleNamespace(create=lambda *_: SimpleNamespace(is_hwaccel=True)))

@@ -43,6 +43,13 @@ def test_every_part_of_a_joined_recording_is_read(read, case):
     assert [frame.time_s for frame in frames] == pytest.approx(np.arange(30) / 25)
 
 
+def test_tags_that_are_not_utf_8_do_no_harm(read):
+    data = clip(10, "matroska")
+    assert b"Lavf" in data
+    frames, fault = read(data.replace(b"Lavf", b"\xb0\xe9\xff\xfe"))
+    assert (len(frames), fault) == (10, None)
+
+
 def test_a_camcorders_longer_packets_are_read(read):
     frames, fault = read(clip(mpegts_m2ts_mode="1"))
     assert (len(frames), fault) == (30, None)

@@ -27,8 +27,8 @@ def clip(count=30, container="mpegts", codec="libx264", *, first=0, start_s=0, r
     data = Unseekable()
     with av.open(data, "w", format=container, options=muxer) as output:
         stream = output.add_stream(codec, 25, options.get(codec, {}), width=320 // scale, height=192 // scale)
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
-        stream.thread_count = 1
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.codec_context.thread_count = 1
         for number in range(count):
             frame = av.VideoFrame.from_ndarray(picture(first + number))
             frame.pts = 25 * start_s + number

@@ -24,6 +24,7 @@ DEFAULT_RATE = 25  # FFmpeg's own guess, for streams that state none
 # Opening must not decode, as that would escape the limit on pixels, nor read ahead, as those frames would be late.
 LIVE_OPTIONS = {"codec_whitelist": "none", "fflags": "-genpts", "fpsprobesize": "0", "probesize": "32"}
 
+_PYAV = int(av.__version__.partition(".")[0])  # JetPack 6's Python gets 17
 _HARDWARE = ("cuda", "vaapi", "videotoolbox", "d3d11va")
 _SEQUENCE_HEADER = {
     "h264": re.compile(rb"\x00\x00\x01[\x27\x47\x67]"),
@@ -77,7 +78,7 @@ class CodedFrame(NamedTuple):
 @cache
 def hardware_decoder() -> HWAccel | None:
     """The first hardware decoder that FFmpeg can open here. Codecs that it lacks are decoded in software."""
-    if int(av.__version__.partition(".")[0]) < 18:  # its hardware frames lose rotation, colour range and damage
+    if _PYAV < 18:  # its hardware frames lose rotation, colour range and damage
         return None
     for device in _HARDWARE:
         if device in hwdevices_available():
@@ -90,7 +91,9 @@ def hardware_decoder() -> HWAccel | None:
 def open_container(source: Any, options: dict[str, str], **arguments: Any) -> InputContainer:
     """`av.open` for reading, with the hardware decoder and the limit on pixels."""
     options = {"max_pixels": str(MAX_PIXELS), **options}
-    arguments |= {"options": options, "hwaccel": hardware_decoder(), "metadata_errors": "replace"}
+    arguments |= {"options": options, "hwaccel": hardware_decoder()}
+    if _PYAV < 19:  # it would refuse the tags of cameras that do not write UTF-8
+        arguments["metadata_errors"] = "replace"
     container: InputContainer = av.open(source, "r", **arguments)
     return container
 

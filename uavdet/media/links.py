@@ -118,7 +118,7 @@ class Link:
             if container.format.name != "mpegts":
                 stream = video_stream(container)
                 track = Track.of(stream)
-                packets = (packet for packet in self._packets(container) if packet.stream.index == stream.index)
+                packets = (packet for packet in self._packets(container) if packet.stream_index == stream.index)
                 frames = (CodedFrame(track, packet, packet.is_corrupt, time.monotonic()) for packet in packets)
                 yield from _flag_unmarked(frames)
                 return

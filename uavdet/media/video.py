@@ -109,7 +109,7 @@ def _demux_file(container: InputContainer, path: str | Path) -> Iterator[CodedFr
     for packet in container.demux():  # every track counts towards the stated length
         if packet.pts is not None and packet.time_base:
             end_s = max(end_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-        if packet.size and packet.stream.index == stream.index:
+        if packet.size and packet.stream_index == stream.index:
             yield CodedFrame(track, packet, packet.is_corrupt)
     kind = container.format.name.split(",")[0]
     slack_s = max(_LENGTH_SLACK_S, 2 / float(stream.guessed_rate or 1))

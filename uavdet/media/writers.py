@@ -67,7 +67,8 @@ class VideoWriter:
             return
         try:
             self._stream = self._stream or self._open(pixels.shape[1], pixels.shape[0])
-            frame = av.VideoFrame.from_ndarray(_to_shape(pixels, self._stream.width / self._stream.height), "rgb24")
+            encoder = self._stream.codec_context
+            frame = av.VideoFrame.from_ndarray(_to_shape(pixels, encoder.width / encoder.height), "rgb24")
             self._last_pts = max(round(time_s / _TICK), self._last_pts + 1)
             frame.pts = self._last_pts
             frame.time_base = _TICK
@@ -81,11 +82,12 @@ class VideoWriter:
         scratch = self._stack.enter_context(atomic_path(self._path))
         container = self._stack.enter_context(av.open(f"file:{scratch}", "w", format="mp4"))
         stream: Any = container.add_stream("libx264", self._rate, {"preset": "superfast"})
-        stream.width = width + width % 2  # 4:2:0 needs even sides; the encoder scales each frame to these
-        stream.height = height + height % 2
-        stream.pix_fmt = "yuv420p"
-        stream.codec_context.time_base = _TICK
-        stream.codec_context.colorspace = _BT_601
+        encoder = stream.codec_context
+        encoder.width = width + width % 2  # 4:2:0 needs even sides; the encoder scales each frame to these
+        encoder.height = height + height % 2
+        encoder.pix_fmt = "yuv420p"
+        encoder.time_base = _TICK
+        encoder.colorspace = _BT_601
         return stream
 
     def finish(self) -> None:
