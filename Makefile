@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# The newest Python that every dependency has a build for, or else the system's, as on a Jetson.
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 VENV ?= .venv
 # Added for `make gpu-test`. TensorRT for RTX comes with the test tools; for TensorRT itself, set this to tensorrt.
 GPU_EXTRAS ?= cuda

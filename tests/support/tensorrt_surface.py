@@ -2,9 +2,10 @@
 
 Standard TensorRT's libraries cannot be installed everywhere, but its bindings can:
 
-    pip install --no-deps --target .bindings/10.3 tensorrt-cu12-bindings==10.3.0
+    python3.10 -m venv .bindings/10.3 && .bindings/10.3/bin/pip install --no-deps tensorrt-cu12-bindings==10.3.0
 
-They import beside empty libraries, which is enough to read them.
+Each has its own environment, as old ones have no build for a new Python. They import beside empty libraries, which is
+enough to read them.
 """
 
 import importlib
@@ -24,21 +25,21 @@ ENTRY_POINTS = (
 
 
 def read_rtx():
-    return _read("tensorrt_rtx", {})
+    return _read(sys.executable, "tensorrt_rtx", {})
 
 
-def read_standard(wheel, scratch):
-    [info] = wheel.glob("tensorrt*bindings-*.dist-info")
+def read_standard(venv, scratch):
+    [info] = venv.glob("lib/*/site-packages/tensorrt*bindings-*.dist-info")
     major = info.name.split("-")[1].split(".")[0]
     source = "".join(f"long {name}() {{ return 0; }}" for name in ENTRY_POINTS.split())
     for library in ("nvinfer", "nvinfer_plugin", "nvonnxparser"):
         command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", scratch / f"lib{library}.so.{major}"]
         subprocess.run(command, input=source, text=True, check=True)
-    return _read("tensorrt_bindings", {"LD_LIBRARY_PATH": str(scratch), "PYTHONPATH": str(wheel)})
+    return _read(venv / "bin/python", "tensorrt_bindings", {"LD_LIBRARY_PATH": str(scratch)})
 
 
-def _read(module, environment):
-    command = [sys.executable, __file__, module]
+def _read(python, module, environment):
+    command = [python, __file__, module]
     return json.loads(subprocess.check_output(command, env=os.environ | environment))
 
 

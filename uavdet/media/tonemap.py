@@ -68,7 +68,7 @@ def _to_levels(values: Values, known: Mask, *, is_16_bit: bool) -> None:
 
     weights = _nearness(np.asarray(outliers.any(2)))
     near = weights > 0
-    compressed = _compress(values[near], values[outliers], scene, reach, known.sum())
+    compressed = _compress(values[near], values[outliers], scene, reach, int(known.sum()))
     low, high = _extremes(values, inside & (weights < 1)[..., None], middle)
     _stretch(values, low, max(high, low + noise_reach))
     linear = values[near].clip(0, 255)

@@ -113,4 +113,5 @@ def _move_labels(shown: Sequence[TrainingView], scale: Floats, shift: Floats, lo
     first, second = (corner * scale[cell] + shift[cell] for corner in (boxes[:, :2], boxes[:, 2:]))
     moved = np.hstack([np.minimum(first, second), np.maximum(first, second)])
     seen, kept = visible_parts(moved, low[cell], high[cell])
-    return np.column_stack([cell // 4, np.concatenate([view.class_ids for view in shown]), seen])[kept]
+    class_ids = np.concatenate([view.class_ids for view in shown])
+    return np.asarray(np.column_stack([cell // 4, class_ids, seen])[kept], np.float64)

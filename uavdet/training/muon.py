@@ -40,7 +40,7 @@ class Muon:
 def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """Bring the singular values of N matrices close to 1."""
     tall = matrices.shape[1] > matrices.shape[2]
-    x = F.normalize(matrices.mT if tall else matrices, dim=(1, 2)).to(dtype)  # type: ignore[arg-type]
+    x = F.normalize(matrices.mT if tall else matrices, dim=(1, 2)).to(dtype)
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
