@@ -80,8 +80,10 @@ def test_a_backend_with_wrong_boxes_fails(no_gpu, examine, monkeypatch):
 def test_a_picture_with_nothing_in_it_proves_nothing(no_gpu, examine, monkeypatch):
     run = OnnxRuntimeNetwork.run
     monkeypatch.setattr(OnnxRuntimeNetwork, "run", lambda self, tensor: [0 * out for out in run(self, tensor)])
-    status, lines = examine("--backend", "onnxruntime")
+    status, lines = examine("--backend", "onnxruntime", "--precision", "fp32")
     assert status == 1 and "nothing to compare" in lines["onnxruntime"]
+    status, lines = examine("--backend", "onnxruntime", "--precision", "int8")
+    assert status == 1 and "finds nothing, where the CPU does" in lines["onnxruntime"]
 
 
 def test_a_wrong_decoder_fails(no_gpu, examine, monkeypatch):

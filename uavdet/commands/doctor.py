@@ -20,7 +20,6 @@ from uavdet.artifacts.catalog import BACKENDS, DEFAULT_MODEL, locate
 from uavdet.cli import add_model_arguments, split_model_name, split_models
 from uavdet.commands import doctor_checks
 from uavdet.errors import UavdetError
-from uavdet.geometry import Size
 from uavdet.media import images
 from uavdet_engines import cuda
 from uavdet_engines.errors import EngineError, UnavailableError
@@ -61,11 +60,9 @@ class _Report(dict[str, Status]):
 
 def run(args: Namespace) -> int:
     models = {model: locate(model) for model in ([args.model] if args.model else _served_models())}
-    if args.image:
-        image = images.read_bytes(args.image)
-    else:
-        image = doctor_checks.encode(doctor_checks.frame(Size(1920, 1080)), "JPEG")
-    images.read_header(image)
+    image = images.read_bytes(args.image) if args.image else None
+    if image is not None:
+        images.read_header(image)
     report = _Report()
 
     print(f"uavdet {version('uavdet')}, Python {platform.python_version()}, {platform.system()} {platform.machine()}")

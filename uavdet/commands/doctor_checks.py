@@ -28,18 +28,21 @@ from uavdet.pipeline.cuda import jpeg as gpu_jpeg
 from uavdet.pipeline.job import Job
 from uavdet_engines import cuda
 from uavdet_engines.errors import UnavailableError
+from uavdet_engines.network import HostNetwork
+from uavdet_engines.numpy_cpu import NumpyNetwork
 
 IMAGE_FORMATS = ("JPEG", "PNG", "WebP", "TIFF", "BMP")
 VIDEO_CODECS = {"H.264": ("libx264", "h264"), "HEVC": ("libx265", "hevc")}  # an encoder, and its file's suffix
 _OPTIONS: dict[str, Any] = {"conf": 0.001, "tile": "off"}
 _FIX = "Try --precision fp32, or serve with another --backend."
 _COMPARED = 40  # the best objects, however low they score: a model may see little in a made-up frame
+_SMALL, _FULL_HD = Size(640, 360), Size(1920, 1080)
 _CODEC_LOSS = 6.0  # mean grey levels
 
 
-def frame(size: Size) -> Pixels:
-    """Blurred, as a lens would leave it."""
-    made = Image.fromarray(made_up_frame(Size(640, 360), seed=0))
+def frame(size: Size, drawn: Size = _SMALL) -> Pixels:
+    """Drawn at one size and enlarged to another. Blurred, as a lens would leave it."""
+    made = Image.fromarray(made_up_frame(drawn, seed=0))
     return np.asarray(made.resize(size, Image.Resampling.BICUBIC).filter(ImageFilter.SMOOTH))
 
 
@@ -56,7 +59,7 @@ def encode(pixels: Pixels, image_format: str) -> bytes:
 
 
 def image_decoders() -> str:
-    pixels = frame(Size(640, 360))
+    pixels = frame(_SMALL)
     for image_format in IMAGE_FORMATS:
         _require_close(images.read_image(encode(pixels, image_format)), pixels, image_format)
     return f"{', '.join(IMAGE_FORMATS)} on the CPU"
@@ -80,11 +83,13 @@ def video_decoder(codec: str) -> str:
     encoder, suffix = VIDEO_CODECS[codec]
     if encoder not in av.codecs_available:
         raise UnavailableError(f"Not tried: this FFmpeg has no {encoder} to make a clip. PyAV's wheels have one.")
-    pixels, count = frame(Size(640, 360)), 3
+    pixels, count = frame(_SMALL), 3
     with TemporaryDirectory() as folder:
         clip = Path(folder, f"clip.{suffix}")
         with av.open(clip, "w") as container:
-            options = {"crf": "12", "preset": "ultrafast", "x265-params": "log-level=none"}
+            options = {"crf": "12", "preset": "ultrafast"}
+            if encoder == "libx265":
+                options["x265-params"] = "log-level=none"
             stream: Any = container.add_stream(encoder, 25, options, width=640, height=360)
             for picture in [*(av.VideoFrame.from_ndarray(pixels) for _ in range(count)), None]:
                 container.mux(stream.encode(picture))
@@ -92,7 +97,7 @@ def video_decoder(codec: str) -> str:
     _require_close(decoded, np.stack([pixels] * count), codec)
     if hardware_decoder():
         return f"PyAV {av.__version__}, with a hardware decoder"
-    return f"PyAV {av.__version__}, on the CPU: hardware decoding takes PyAV 18, and its Arm wheel has none"
+    return f"PyAV {av.__version__}, on the CPU: no hardware decoder opens (it takes PyAV 18 or later, not on Arm)"
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,7 @@ class BackendCheck:
     size: int | tuple[int, int] | None
     precision: str
     class_names: Sequence[str]
-    image: bytes
+    image: bytes | None  # None for a made-up frame
 
     def run(self, backend: str) -> str:
         source = ModelSource(self.model, self.class_names)
@@ -117,20 +122,26 @@ class BackendCheck:
             self._compare(source, backend, "fp32")  # int8's wide limits would pass a small fault
         return result
 
+    def _made_up_image(self, source: ModelSource) -> bytes:
+        """Drawn at the network's size: a model finds nothing in enlarged blocks, which leaves noise to compare."""
+        seen = source.manifest.framing(self.size).place(_FULL_HD, max_scale=1).resized
+        return encode(frame(_FULL_HD, max(seen, _SMALL)), "JPEG")
+
     def _compare(self, source: ModelSource, backend: str, precision: str) -> tuple[str, str]:
         """The precision that the backend took, and how near it came."""
-        pixels = images.read_image(self.image)
+        image = self.image or self._made_up_image(source)
+        pixels = images.read_image(image)
         settings: dict[str, Any] = {"size": self.size, "class_names": self.class_names}
         with Detector(self.model, backend=backend, precision=precision, **settings) as detector:
             found = {
                 "pixels": detector(pixels, **_OPTIONS),
-                "file": detector(self.image, **_OPTIONS),
+                "file": detector(image, **_OPTIONS),
             }
             job = detector.prepare(pixels, Options(**_OPTIONS))
         where = f"{detector.precision} on {detector.device}"
         if source.files.engine:  # it was verified against its record as it opened
             return detector.precision, f"{where}; gives what its ONNX graph gave"
-        reference = _finish_on_cpu(job, pixels, source)
+        reference = _finish_on_cpu(job, pixels, _reference(source, detector.precision))
         if not len(reference):
             raise InferenceError("The model finds nothing to compare. Give --image a photo of its objects.")
         if not all(map(len, found.values())):
@@ -144,9 +155,16 @@ class BackendCheck:
         return detector.precision, f"{where}; within {gaps['pixels']} of the CPU"
 
 
-def _finish_on_cpu(job: Job, pixels: Pixels, source: ModelSource) -> Detections:
+def _reference(source: ModelSource, precision: str) -> HostNetwork:
+    """On a made-up frame even sound int8 strays from FP32. NumPy rounds as int8 does, without its kernels."""
+    if precision == "int8" and source.files.int8_plan:
+        return NumpyNetwork(source.graph("int8"))
+    return reference_network(source.graph(source.stored_precision))
+
+
+def _finish_on_cpu(job: Job, pixels: Pixels, network: HostNetwork) -> Detections:
     """The reference, on the backend's own canvas: an engine's may have more padding, which moves the scores."""
-    pipeline = CpuPipeline(reference_network(source.graph(source.stored_precision)))
+    pipeline = CpuPipeline(network)
     job.picture = pipeline.load(pixels, job.views)
     job.record(*pipeline.run([job.upcoming(0)]))
     return job.result()
