@@ -44,11 +44,13 @@ def map50(model, folder):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("model", [TINY_FA, RETINA, []], ids=["dense", "retina", "mobile"])
 @pytest.mark.slow
-def test_both_heads_learn_and_the_detector_serves_the_result(model, device, shapes, tmp_path, capsys):
+def test_both_heads_learn_and_the_detector_serves_the_result(model, device, tmp_path, capsys):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")
     flags = ["--size", "128", "--crop", "96", "--batch", "4", "--epochs", "70", "--lr", "0.004", "--device", device]
-    assert main(["train", str(shapes), *model, "--out", str(tmp_path / "run"), *flags]) == 0
+    write_shapes(tmp_path / "data/train")
+    write_shapes(tmp_path / "data/val", seed=2)  # so that labels judge the int8 file, not 16 detections
+    assert main(["train", str(tmp_path / "data"), *model, "--out", str(tmp_path / "run"), *flags]) == 0
     assert map50(tmp_path / "run/best.safetensors", write_shapes(tmp_path / "unseen", seed=1)) > 0.8
     assert "Warning" not in capsys.readouterr().err
     assert map50(tmp_path / "run/best.int8.onnx", tmp_path / "unseen") > 0.8
